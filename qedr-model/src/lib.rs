@@ -1,0 +1,1 @@
+//! A software FastLinQ RDMA card that speaks RoCEv2.

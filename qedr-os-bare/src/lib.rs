@@ -1,0 +1,1 @@
+//! The FastLinQ RDMA datapath on bare metal.

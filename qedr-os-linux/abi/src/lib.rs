@@ -1,0 +1,1 @@
+//! Layouts of the Linux uverbs commands that the qedr kernel driver serves.

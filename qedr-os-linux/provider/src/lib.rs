@@ -1,0 +1,1 @@
+//! A libibverbs provider for FastLinQ RDMA cards.

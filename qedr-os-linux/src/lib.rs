@@ -1,0 +1,1 @@
+//! FastLinQ RDMA cards on Linux, straight on uverbs.

@@ -1,0 +1,1 @@
+//! Allocation-free send, receive and completion queues for FastLinQ RDMA cards.
