@@ -1,1 +1,22 @@
-//! Layouts of the Linux uverbs commands that the qedr kernel driver serves.
+//! What crosses the boundary between a program and Linux's `ib_uverbs` and `qedr` modules.
+//!
+//! Fields have the kernel's names and the host's byte order. Each type and constant says which
+//! item of the kernel's `include/uapi/rdma` headers it mirrors, and a test checks it against them.
+//! Padding that C leaves implicit is a field named `pad_*`.
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod mirror;
+
+pub mod command;
+mod context;
+pub mod ioctl;
+pub mod qedr;
+mod queues;
+mod values;
+
+pub use command::Command;
+pub use context::*;
+pub use queues::*;
+pub use values::*;
