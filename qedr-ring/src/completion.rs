@@ -1,0 +1,202 @@
+//! What a poll reports.
+
+use core::fmt::{self, Display, Formatter};
+
+use qedr_hsi::{CqeFlags, RequesterStatus, ResponderCqe, ResponderStatus};
+
+/// What kind of request completed. The numbers are those of `enum ibv_wc_opcode`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum Opcode {
+    /// A send of any kind.
+    #[default]
+    Send = 0,
+    /// An RDMA write, with or without an immediate value.
+    Write = 1,
+    /// An RDMA read.
+    Read = 2,
+    /// A compare-and-swap.
+    CompareSwap = 3,
+    /// A fetch-and-add.
+    FetchAdd = 4,
+    /// The invalidation of a local key.
+    LocalInvalidate = 6,
+    /// A fast registration. libibverbs has no number for it.
+    FastRegister = 127,
+    /// A receive that took a send.
+    Receive = 128,
+    /// A receive that took the immediate value of a write. Its buffers are untouched.
+    ReceiveWrite = 129,
+}
+
+impl Opcode {
+    /// Whether the request was on a receive queue.
+    #[inline(always)]
+    pub const fn is_receive(self) -> bool {
+        matches!(self, Self::Receive | Self::ReceiveWrite)
+    }
+}
+
+/// Why a request failed, in the card's own words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+pub enum Failure {
+    /// The status of a send queue's request.
+    Requester(RequesterStatus),
+    /// The status of a receive.
+    Responder(ResponderStatus),
+}
+
+impl Failure {
+    /// Whether the request failed only because its queue pair was in the error state.
+    pub const fn is_flush(self) -> bool {
+        matches!(
+            self,
+            Self::Requester(RequesterStatus::FLUSHED) | Self::Responder(ResponderStatus::FLUSHED)
+        )
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Requester(status) => write!(f, "the request failed with {status:?}"),
+            Self::Responder(status) => write!(f, "the receive failed with {status:?}"),
+        }
+    }
+}
+
+impl core::error::Error for Failure {}
+
+/// A finished request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+pub struct Completion {
+    id: u64,
+    qp_number: u32,
+    length: u32,
+    immediate_or_key: u32,
+    srq_number: Option<u16>,
+    opcode: Opcode,
+    status: u8,
+    /// The CQE's flags if a receive succeeded, and otherwise none.
+    carried: CqeFlags,
+}
+
+impl Completion {
+    #[inline(always)]
+    pub(crate) fn of_send(
+        id: u64,
+        qp_number: u32,
+        opcode: Opcode,
+        length: u32,
+        status: RequesterStatus,
+    ) -> Self {
+        Self {
+            id,
+            qp_number,
+            length,
+            opcode,
+            status: status.0,
+            ..Self::default()
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_receive(id: u64, qp_number: u32, cqe: ResponderCqe) -> Self {
+        let base = Self {
+            id,
+            qp_number,
+            opcode: Opcode::Receive,
+            ..Self::default()
+        };
+        if cqe.status != ResponderStatus::OK {
+            core::hint::cold_path();
+            return Self {
+                status: cqe.status.0,
+                ..base
+            };
+        }
+        let was_write = cqe.flags.rdma_write() && cqe.flags.immediate();
+        Self {
+            length: cqe.length.get(),
+            immediate_or_key: cqe.immediate_or_key.get(),
+            opcode: if was_write {
+                Opcode::ReceiveWrite
+            } else {
+                Opcode::Receive
+            },
+            carried: cqe.flags,
+            ..base
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn through_xrc_srq(self, srq_number: Option<u16>) -> Self {
+        Self { srq_number, ..self }
+    }
+
+    /// The id that the request was posted with.
+    #[inline(always)]
+    pub const fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The queue pair's number. For an XRC receive, it is the low word of the
+    /// handle in the CQE, which under Linux is 0.
+    #[inline(always)]
+    pub const fn qp_number(&self) -> u32 {
+        self.qp_number
+    }
+
+    /// The kind of request.
+    #[inline(always)]
+    pub const fn opcode(&self) -> Opcode {
+        self.opcode
+    }
+
+    /// Bytes in the message, if it succeeded.
+    #[inline(always)]
+    pub const fn length(&self) -> u32 {
+        self.length
+    }
+
+    /// Whether it succeeded.
+    #[inline(always)]
+    pub const fn result(&self) -> Result<(), Failure> {
+        match self.status {
+            0 => Ok(()),
+            status if self.opcode.is_receive() => Err(Failure::Responder(ResponderStatus(status))),
+            status => Err(Failure::Requester(RequesterStatus(status))),
+        }
+    }
+
+    /// The immediate value that a received message carried.
+    #[inline(always)]
+    pub const fn immediate(&self) -> Option<u32> {
+        if self.carried.immediate() {
+            Some(self.immediate_or_key)
+        } else {
+            None
+        }
+    }
+
+    /// The local key that a received message invalidated.
+    #[inline(always)]
+    pub const fn invalidated_key(&self) -> Option<u32> {
+        let invalidated = self.carried.invalidate() && !self.carried.immediate();
+        if invalidated {
+            Some(self.immediate_or_key)
+        } else {
+            None
+        }
+    }
+
+    /// The number of the XRC shared receive queue that took the message.
+    #[inline(always)]
+    pub const fn xrc_srq_number(&self) -> Option<u16> {
+        self.srq_number
+    }
+}

@@ -1,0 +1,219 @@
+//! A completion queue: its set-up, its doorbell, and the queues that come and go.
+
+mod poll;
+mod table;
+mod watch;
+
+use qedr_hsi::{ArmFlags, CqeType};
+
+pub(crate) use self::poll::Progress;
+pub use self::table::{Entry, Key, QpHandle, Table};
+use self::table::{Registry, Role};
+pub use self::watch::CqWatch;
+use crate::dma::{CqeCursor, CqeRing};
+use crate::doorbell::CqBell;
+use crate::{Doorbell, Hal, ReceiveCompleter, SendCompleter, SetupError, SrqCompleter};
+
+/// Which completion raises the next event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Arm {
+    /// Any.
+    Any,
+    /// A solicited receive, or a failure.
+    Solicited,
+}
+
+/// A completion queue. It owns the completing halves of the queues that it serves.
+pub struct CompletionQueue<'a, H: Hal, T> {
+    bell: CqBell<H>,
+    ring: CqeRing<H::Pages>,
+    registry: Registry<'a, T>,
+    /// The next entry to read.
+    cursor: CqeCursor,
+    /// Entries consumed so far, which is the position of the next.
+    consumed: u64,
+    armed: ArmFlags,
+    bad_cqes: u64,
+}
+
+impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
+    /// Makes a queue. `pages` must be exactly those that the card was given,
+    /// and must have been all zeros then.
+    pub fn new(hal: H, pages: H::Pages, table: T, doorbell: Doorbell) -> Result<Self, SetupError> {
+        Ok(Self {
+            bell: CqBell::new(hal, doorbell)?,
+            ring: CqeRing::new(pages)?,
+            registry: Registry::new(table),
+            cursor: CqeCursor::START,
+            consumed: 0,
+            armed: ArmFlags::new(),
+            bad_cqes: 0,
+        })
+    }
+
+    /// CQEs that the ring holds.
+    pub fn depth(&self) -> u32 {
+        self.ring.len().wrapping_sub(1)
+    }
+
+    /// How many CQEs polls have reported as [bad](crate::BadCqe).
+    pub fn bad_cqes(&self) -> u64 {
+        self.bad_cqes
+    }
+
+    /// Asks for one event. Poll afterwards, since a completion may have come just before.
+    pub fn arm(&mut self, on: Arm) {
+        self.armed = ArmFlags::new()
+            .with_any(on == Arm::Any)
+            .with_solicited(on == Arm::Solicited);
+        self.replay_doorbell();
+    }
+
+    /// Notes that the event has come. Until then each doorbell asks for it again.
+    #[inline(always)]
+    pub fn event_arrived(&mut self) {
+        self.armed = ArmFlags::new();
+    }
+
+    /// Rings the last doorbell again, after the card has reported dropping some.
+    #[inline(always)]
+    pub fn replay_doorbell(&mut self) {
+        self.bell.ring(self.consumed as u32, self.armed);
+    }
+
+    /// Sets a place aside for a queue that is about to be created.
+    pub fn reserve(&mut self) -> Result<Key, SetupError> {
+        self.registry.reserve().ok_or(SetupError::TableFull)
+    }
+
+    /// Serves a queue pair's send queue, under the send key of its `handle`.
+    pub fn attach_send(
+        &mut self,
+        handle: QpHandle,
+        qp_number: u32,
+        completer: SendCompleter<'a>,
+    ) -> Result<(), SetupError> {
+        self.attach_qp(handle.send(), handle, qp_number, Role::Send(completer))
+    }
+
+    /// Serves a queue pair's receive queue, under the receive key of its `handle`.
+    pub fn attach_receive(
+        &mut self,
+        handle: QpHandle,
+        qp_number: u32,
+        completer: ReceiveCompleter<'a>,
+    ) -> Result<(), SetupError> {
+        self.attach_qp(
+            handle.receive(),
+            handle,
+            qp_number,
+            Role::Receive(completer),
+        )
+    }
+
+    /// Serves a queue pair that receives through the shared queue attached here as `srq`.
+    pub fn attach_srq_user(
+        &mut self,
+        handle: QpHandle,
+        qp_number: u32,
+        srq: Key,
+    ) -> Result<(), SetupError> {
+        let Some(Entry {
+            role: Role::Srq { .. },
+            ..
+        }) = self.registry.find(srq.bits())
+        else {
+            return Err(SetupError::WrongKey);
+        };
+        self.attach_qp(handle.receive(), handle, qp_number, Role::SrqUser { srq })
+    }
+
+    /// Serves a shared receive queue. Leave it attached until it is destroyed, so
+    /// that a late CQE of a destroyed queue pair can still give its slot back.
+    pub fn attach_srq(&mut self, key: Key, completer: SrqCompleter<'a>) -> Result<(), SetupError> {
+        self.registry.fill_srq(key, completer)
+    }
+
+    fn attach_qp(
+        &mut self,
+        key: Option<Key>,
+        handle: QpHandle,
+        qp_number: u32,
+        role: Role<'a>,
+    ) -> Result<(), SetupError> {
+        let entry = self.registry.fill(key.ok_or(SetupError::WrongKey)?, role)?;
+        entry.handle = handle.to_bits();
+        entry.qp_number = qp_number;
+        Ok(())
+    }
+
+    /// Frees a key, once the card has destroyed its queue. The queue's CQEs,
+    /// those waiting and any still to come, are passed over in silence.
+    pub fn detach(&mut self, key: Key) -> Result<(), SetupError> {
+        let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
+        if matches!(entry.role, Role::SrqUser { .. }) {
+            self.discard_pending(key)?;
+        }
+        self.registry.free(key)?;
+        self.consume_stale();
+        Ok(())
+    }
+
+    /// Forgets the CQEs that wait for the queue with `key`, and gives back the
+    /// shared receives that they hold.
+    ///
+    /// Call it when a queue pair that uses a shared receive queue is reset. The
+    /// `reset` of a send or receive queue does it for that queue.
+    pub fn discard_pending(&mut self, key: Key) -> Result<(), SetupError> {
+        let handle = self
+            .registry
+            .find(key.bits())
+            .ok_or(SetupError::WrongKey)?
+            .handle;
+        let (mut cursor, mut position) = (self.cursor, self.consumed);
+        // SAFETY: the cursor only ever comes from this ring. A lap on, its toggle is wrong.
+        while let Some(cqe) = unsafe { self.ring.read(self.bell.hal(), cursor) } {
+            let is_its_own =
+                cqe.qp_handle.get() == handle && table::receive_key_of(handle) == key.bits();
+            if is_its_own && cqe.flags.kind() == CqeType::Srq {
+                self.registry.reclaim(cqe.responder().srq_id_echo.get());
+            }
+            cursor = self.ring.after(cursor);
+            position = position.wrapping_add(1);
+        }
+        if let Some(entry) = self.registry.find(key.bits()) {
+            entry.valid_from = position;
+            entry.was_reset = true;
+        }
+        self.consume_stale();
+        Ok(())
+    }
+
+    pub(crate) fn send_completer(
+        &mut self,
+        key: Key,
+    ) -> Result<&mut SendCompleter<'a>, SetupError> {
+        match self.registry.find(key.bits()) {
+            Some(Entry {
+                role: Role::Send(completer),
+                ..
+            }) => Ok(completer),
+            _ => Err(SetupError::WrongKey),
+        }
+    }
+
+    pub(crate) fn receive_completer(
+        &mut self,
+        key: Key,
+    ) -> Result<&mut ReceiveCompleter<'a>, SetupError> {
+        match self.registry.find(key.bits()) {
+            Some(Entry {
+                role: Role::Receive(completer),
+                ..
+            }) => Ok(completer),
+            _ => Err(SetupError::WrongKey),
+        }
+    }
+}

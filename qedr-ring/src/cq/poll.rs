@@ -1,0 +1,239 @@
+//! Turning CQEs into completions, and passing over those that are stale or bad.
+
+use qedr_hsi::{Cqe, CqeType};
+
+use super::table::{Role, receive_key_of, send_key_of};
+use crate::{BadCqe, Completion, CompletionQueue, Entry, Hal, Table, srq};
+
+/// Whether a CQE has more to give. One CQE can finish many requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Finished,
+    Unfinished,
+}
+
+impl Progress {
+    #[inline(always)]
+    pub(crate) fn finished_if(finished: bool) -> Self {
+        if finished {
+            Self::Finished
+        } else {
+            Self::Unfinished
+        }
+    }
+}
+
+/// The key that a CQE names its queue by.
+#[inline(always)]
+fn key_of(cqe: Cqe) -> u32 {
+    match cqe.flags.kind() {
+        CqeType::Requester => send_key_of(cqe.qp_handle.get()),
+        CqeType::Rq | CqeType::Srq => receive_key_of(cqe.qp_handle.get()),
+        CqeType::XrcSrq => srq::tag_of(cqe.responder().srq_id_echo.get()),
+    }
+}
+
+impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
+    /// Gives `deliver` up to `limit` completions, and returns how many. It rings
+    /// one doorbell if it consumed a CQE, and none if not.
+    ///
+    /// A bad CQE ends the poll. If completions came before it they are returned,
+    /// and the next poll reports the error. Either way the poll after that
+    /// carries on behind it.
+    #[inline(always)]
+    pub fn poll(&mut self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
+        let before = self.consumed;
+        let result = self.poll_quietly(limit, deliver);
+        if self.consumed != before {
+            self.replay_doorbell();
+        }
+        result
+    }
+
+    /// Like [`poll`](Self::poll), but rings no doorbell, so that several polls can
+    /// share one. The card cannot reuse the entries until
+    /// [`replay_doorbell`](Self::replay_doorbell) is called.
+    #[inline(always)]
+    pub fn poll_quietly(
+        &mut self,
+        limit: usize,
+        mut deliver: impl FnMut(Completion),
+    ) -> Result<usize, BadCqe> {
+        let mut delivered = 0;
+        while delivered < limit
+            && let Some(cqe) = self.peek()
+        {
+            let progress = self.complete(
+                cqe,
+                #[inline(always)]
+                |completion| {
+                    deliver(completion);
+                    delivered = delivered.wrapping_add(1);
+                },
+            );
+            match progress {
+                Ok(Progress::Finished) => self.consume(),
+                Ok(Progress::Unfinished) => {}
+                Err(_) if self.pass_over_if_harmless() => {}
+                Err(_) if delivered > 0 => break,
+                Err(fault) => return Err(self.pass_over_bad(fault)),
+            }
+        }
+        Ok(delivered)
+    }
+
+    /// CQEs consumed so far. A change shows that a quiet poll owes a doorbell.
+    #[inline(always)]
+    pub fn consumed(&self) -> u64 {
+        self.consumed
+    }
+
+    #[inline(always)]
+    fn peek(&self) -> Option<Cqe> {
+        // SAFETY: the cursor only ever comes from this ring.
+        unsafe { self.ring.read(self.bell.hal(), self.cursor) }
+    }
+
+    #[inline(always)]
+    fn consume(&mut self) {
+        self.cursor = self.ring.after(self.cursor);
+        self.consumed = self.consumed.wrapping_add(1);
+    }
+
+    /// Works through `cqe` as far as its next completion. An error changes nothing.
+    #[inline(always)]
+    fn complete(&mut self, cqe: Cqe, deliver: impl FnOnce(Completion)) -> Result<Progress, BadCqe> {
+        match cqe.flags.kind() {
+            CqeType::Requester => match self.qp_of(cqe)? {
+                Entry {
+                    role: Role::Send(completer),
+                    qp_number,
+                    ..
+                } => completer.complete(cqe.requester(), *qp_number, deliver),
+                _ => Err(BadCqe::WrongType),
+            },
+            CqeType::Rq => match self.qp_of(cqe)? {
+                Entry {
+                    role: Role::Receive(completer),
+                    qp_number,
+                    ..
+                } => completer.complete(cqe.responder(), *qp_number, deliver),
+                _ => Err(BadCqe::WrongType),
+            },
+            CqeType::Srq => match self.qp_of(cqe)? {
+                &mut Entry {
+                    role: Role::SrqUser { srq },
+                    qp_number,
+                    ..
+                } => self.complete_shared(cqe, srq.bits(), qp_number, None, deliver),
+                _ => Err(BadCqe::WrongType),
+            },
+            CqeType::XrcSrq => {
+                // The receiving queue pair may be another process's, so its handle means nothing here.
+                let qp_number = cqe.qp_handle.get() as u32;
+                let number = cqe.responder().rq_consumer_or_srq.get();
+                self.complete_shared(cqe, key_of(cqe), qp_number, Some(number), deliver)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn qp_of(&mut self, cqe: Cqe) -> Result<&mut Entry<'a>, BadCqe> {
+        let entry = self
+            .registry
+            .find_qp(key_of(cqe), cqe.qp_handle.get(), self.consumed);
+        entry.ok_or(BadCqe::UnknownQueue)
+    }
+
+    #[inline(always)]
+    fn complete_shared(
+        &mut self,
+        cqe: Cqe,
+        srq: u32,
+        qp_number: u32,
+        xrc_number: Option<u16>,
+        deliver: impl FnOnce(Completion),
+    ) -> Result<Progress, BadCqe> {
+        let completer = match self.registry.find(srq) {
+            Some(Entry {
+                role: Role::Srq { completer, .. },
+                ..
+            }) if completer.xrc_number() == xrc_number => completer,
+            _ => return Err(BadCqe::UnknownQueue),
+        };
+        let cqe = cqe.responder();
+        let id = completer
+            .redeem(cqe.srq_id_echo.get())
+            .ok_or(BadCqe::NotOutstanding)?;
+        deliver(Completion::of_receive(id, qp_number, cqe).through_xrc_srq(xrc_number));
+        Ok(Progress::Finished)
+    }
+
+    /// Whether the next entry, `cqe`, is known to be from a destroyed queue or from before a reset.
+    fn is_stale(&mut self, cqe: Cqe) -> bool {
+        let position = self.consumed;
+        self.registry.was_freed(key_of(cqe))
+            || self
+                .owner_of(cqe)
+                .is_some_and(|entry| position < entry.valid_from)
+    }
+
+    /// Whether a CQE that makes no sense may have been written late, for a queue
+    /// that has been reset. It keeps its handle, so there is no telling for sure.
+    fn may_be_late(&mut self, cqe: Cqe) -> bool {
+        self.owner_of(cqe).is_some_and(|entry| {
+            entry.was_reset
+                && match (&entry.role, cqe.flags.kind()) {
+                    (Role::Send(completer), CqeType::Requester) => completer.completed() == 0,
+                    (Role::Receive(completer), CqeType::Rq) => completer.completed() == 0,
+                    _ => false,
+                }
+        })
+    }
+
+    fn owner_of(&mut self, cqe: Cqe) -> Option<&mut Entry<'a>> {
+        self.registry
+            .find(key_of(cqe))
+            .filter(|entry| entry.handle == cqe.qp_handle.get())
+    }
+
+    fn consume_unwanted(&mut self, cqe: Cqe) {
+        if cqe.flags.kind() == CqeType::Srq {
+            self.registry.reclaim(cqe.responder().srq_id_echo.get());
+        }
+        self.consume();
+    }
+
+    /// Reads the entry again, so that the hot path need not keep its copy in memory.
+    #[cold]
+    #[inline(never)]
+    fn pass_over_if_harmless(&mut self) -> bool {
+        let harmless = self
+            .peek()
+            .filter(|&cqe| self.is_stale(cqe) || self.may_be_late(cqe));
+        harmless.map(|cqe| self.consume_unwanted(cqe)).is_some()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn pass_over_bad(&mut self, fault: BadCqe) -> BadCqe {
+        #[cfg(all(feature = "defmt", target_os = "none"))]
+        defmt::warn!("passing over a bad CQE: {}: {}", fault, self.peek());
+        self.bad_cqes = self.bad_cqes.saturating_add(1);
+        self.consume();
+        fault
+    }
+
+    /// Frees the stale entries at the front of the ring, which no one may ever poll for.
+    pub(super) fn consume_stale(&mut self) {
+        let before = self.consumed;
+        while let Some(cqe) = self.peek()
+            && self.is_stale(cqe)
+        {
+            self.consume_unwanted(cqe);
+        }
+        if self.consumed != before {
+            self.replay_doorbell();
+        }
+    }
+}

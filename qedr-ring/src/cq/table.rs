@@ -1,0 +1,314 @@
+//! The queues that a completion queue serves, and the keys that CQEs name them by.
+
+use core::marker::PhantomData;
+use core::num::NonZeroU32;
+
+use crate::{ReceiveCompleter, SendCompleter, SetupError, SrqCompleter};
+
+/// A queue's place in a completion queue's table: an index, and a generation
+/// that tells it from earlier users of the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+pub struct Key(NonZeroU32);
+
+impl Key {
+    pub(crate) const fn bits(self) -> u32 {
+        self.0.get()
+    }
+}
+
+#[inline(always)]
+const fn index_of(key: u32) -> u16 {
+    key as u16
+}
+
+#[inline(always)]
+const fn generation_of(key: u32) -> u16 {
+    (key >> u16::BITS) as u16
+}
+
+/// The value that the card puts in a queue pair's CQEs. It is made of keys, and
+/// is never a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+pub struct QpHandle {
+    send: Option<Key>,
+    receive: Option<Key>,
+}
+
+impl QpHandle {
+    /// The handle of a queue pair with these keys on its send and receive completion queues.
+    pub const fn new(send: Option<Key>, receive: Option<Key>) -> Self {
+        Self { send, receive }
+    }
+
+    /// The key on the send completion queue.
+    pub const fn send(self) -> Option<Key> {
+        self.send
+    }
+
+    /// The key on the receive completion queue.
+    pub const fn receive(self) -> Option<Key> {
+        self.receive
+    }
+
+    /// The value to give the card.
+    pub fn to_bits(self) -> u64 {
+        let bits = |key: Option<Key>| u64::from(key.map_or(0, Key::bits));
+        bits(self.receive) << u32::BITS | bits(self.send)
+    }
+}
+
+#[inline(always)]
+pub(super) const fn send_key_of(handle: u64) -> u32 {
+    handle as u32
+}
+
+#[inline(always)]
+pub(super) const fn receive_key_of(handle: u64) -> u32 {
+    (handle >> u32::BITS) as u32
+}
+
+/// A plain tag is quicker to test than one that is folded into a field.
+#[repr(u8)]
+pub(super) enum Role<'a> {
+    Free {
+        next_free: Option<u16>,
+    },
+    Reserved,
+    Send(SendCompleter<'a>),
+    Receive(ReceiveCompleter<'a>),
+    /// The receiving side of a queue pair that uses a shared receive queue.
+    SrqUser {
+        srq: Key,
+    },
+    /// Basic queues are linked, so that a dead queue pair's CQE can be traced to one.
+    Srq {
+        next_basic: Option<u16>,
+        completer: SrqCompleter<'a>,
+    },
+}
+
+/// One place in a completion queue's [`Table`].
+pub struct Entry<'a> {
+    pub(super) role: Role<'a>,
+    pub(super) handle: u64,
+    /// CQEs before this position are from before the queue's last reset.
+    pub(super) valid_from: u64,
+    pub(super) qp_number: u32,
+    generation: u16,
+    /// Every generation has been used, so any key may be an old one.
+    generation_wrapped: bool,
+    pub(super) was_reset: bool,
+}
+
+impl Entry<'_> {
+    /// A place that was never used.
+    pub const EMPTY: Self = Self {
+        role: Role::Free { next_free: None },
+        handle: 0,
+        valid_from: 0,
+        qp_number: 0,
+        generation: 0,
+        generation_wrapped: false,
+        was_reset: false,
+    };
+
+    #[inline(always)]
+    fn has(&self, key: u32) -> bool {
+        self.generation == generation_of(key) && !matches!(self.role, Role::Free { .. })
+    }
+}
+
+/// Storage for the queues that a completion queue serves.
+///
+/// Each send queue takes an entry, as does the receiving side of each queue
+/// pair, and each shared receive queue. At most 65,536 entries are used.
+pub trait Table<'a> {
+    /// The entries. Those that were there before must keep their places.
+    fn entries(&mut self) -> &mut [Entry<'a>];
+
+    /// Adds [empty](Entry::EMPTY) entries at the end, if it can.
+    fn grow(&mut self) {}
+}
+
+impl<'a> Table<'a> for &mut [Entry<'a>] {
+    #[inline(always)]
+    fn entries(&mut self) -> &mut [Entry<'a>] {
+        self
+    }
+}
+
+impl<'a, const N: usize> Table<'a> for [Entry<'a>; N] {
+    #[inline(always)]
+    fn entries(&mut self) -> &mut [Entry<'a>] {
+        self
+    }
+}
+
+/// A [`Table`], with its lists. Reserving, finding and freeing take constant time.
+pub(super) struct Registry<'a, T> {
+    table: T,
+    /// Entries from here on were never used.
+    used: u32,
+    first_free: Option<u16>,
+    first_basic_srq: Option<u16>,
+    entries: PhantomData<Entry<'a>>,
+}
+
+impl<'a, T: Table<'a>> Registry<'a, T> {
+    pub(super) fn new(mut table: T) -> Self {
+        table.entries().fill_with(|| Entry::EMPTY);
+        Self {
+            table,
+            used: 0,
+            first_free: None,
+            first_basic_srq: None,
+            entries: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn at(&mut self, index: u16) -> Option<&mut Entry<'a>> {
+        self.table.entries().get_mut(usize::from(index))
+    }
+
+    /// The entry in use that has `key`.
+    #[inline(always)]
+    pub(super) fn find(&mut self, key: u32) -> Option<&mut Entry<'a>> {
+        self.at(index_of(key)).filter(|entry| entry.has(key))
+    }
+
+    /// The queue pair's entry that a CQE at `position` names, with one half of
+    /// its `handle` as `key`. The whole handle must match, generations and all.
+    #[inline(always)]
+    pub(super) fn find_qp(
+        &mut self,
+        key: u32,
+        handle: u64,
+        position: u64,
+    ) -> Option<&mut Entry<'a>> {
+        self.at(index_of(key))
+            .filter(|entry| entry.handle == handle && entry.valid_from <= position)
+    }
+
+    /// Whether `key` was given out, and has been freed since.
+    pub(super) fn was_freed(&mut self, key: u32) -> bool {
+        self.at(index_of(key)).is_some_and(|entry| {
+            let given_out = entry.generation_wrapped || generation_of(key) <= entry.generation;
+            generation_of(key) != 0 && given_out && !entry.has(key)
+        })
+    }
+
+    pub(super) fn reserve(&mut self) -> Option<Key> {
+        let index = self.first_free.or_else(|| self.take_unused())?;
+        let entry = self.at(index)?;
+        let Role::Free { next_free } = entry.role else {
+            return None;
+        };
+        let (generation, wrapped) = entry.generation.overflowing_add(1);
+        *entry = Entry {
+            role: Role::Reserved,
+            generation: generation.max(1),
+            generation_wrapped: entry.generation_wrapped || wrapped,
+            ..Entry::EMPTY
+        };
+        let key = u32::from(entry.generation) << u16::BITS | u32::from(index);
+        self.first_free = next_free;
+        NonZeroU32::new(key).map(Key)
+    }
+
+    fn take_unused(&mut self) -> Option<u16> {
+        let index = u16::try_from(self.used).ok()?;
+        if self.at(index).is_none() {
+            self.table.grow();
+            self.at(index)?;
+        }
+        self.used = self.used.wrapping_add(1);
+        Some(index)
+    }
+
+    /// Gives a reserved entry its role.
+    pub(super) fn fill(&mut self, key: Key, role: Role<'a>) -> Result<&mut Entry<'a>, SetupError> {
+        let entry = self
+            .find(key.bits())
+            .filter(|entry| matches!(entry.role, Role::Reserved));
+        let entry = entry.ok_or(SetupError::WrongKey)?;
+        entry.role = role;
+        Ok(entry)
+    }
+
+    pub(super) fn fill_srq(
+        &mut self,
+        key: Key,
+        completer: SrqCompleter<'a>,
+    ) -> Result<(), SetupError> {
+        let is_basic = completer.xrc_number().is_none();
+        self.fill(
+            key,
+            Role::Srq {
+                next_basic: self.first_basic_srq,
+                completer,
+            },
+        )?;
+        if is_basic {
+            self.first_basic_srq = Some(index_of(key.bits()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn free(&mut self, key: Key) -> Result<(), SetupError> {
+        let (index, next_free) = (index_of(key.bits()), self.first_free);
+        let entry = self.find(key.bits()).ok_or(SetupError::WrongKey)?;
+        let role = core::mem::replace(&mut entry.role, Role::Free { next_free });
+        entry.handle = 0;
+        self.first_free = Some(index);
+        if let Role::Srq {
+            next_basic,
+            completer,
+        } = role
+            && completer.xrc_number().is_none()
+        {
+            self.unlink_srq(index, next_basic);
+        }
+        Ok(())
+    }
+
+    fn unlink_srq(&mut self, index: u16, successor: Option<u16>) {
+        if self.first_basic_srq == Some(index) {
+            self.first_basic_srq = successor;
+            return;
+        }
+        self.search_basic_srqs(|next, _| {
+            let found = *next == Some(index);
+            if found {
+                *next = successor;
+            }
+            found
+        });
+    }
+
+    /// Frees the slot of the shared receive whose id was `echo`, if it is still held.
+    pub(super) fn reclaim(&mut self, echo: u64) {
+        self.search_basic_srqs(|_, completer| completer.redeem(echo).is_some());
+    }
+
+    /// Visits each basic shared receive queue and its link, until `found` is true.
+    fn search_basic_srqs(
+        &mut self,
+        mut found: impl FnMut(&mut Option<u16>, &mut SrqCompleter<'a>) -> bool,
+    ) {
+        let mut next = self.first_basic_srq;
+        while let Some(Entry {
+            role: Role::Srq {
+                next_basic,
+                completer,
+            },
+            ..
+        }) = next.and_then(|index| self.at(index))
+            && !found(next_basic, completer)
+        {
+            next = *next_basic;
+        }
+    }
+}

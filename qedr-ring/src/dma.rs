@@ -1,0 +1,234 @@
+//! Every access to memory that the card shares. No reference ever points there.
+
+use core::mem::offset_of;
+use core::ptr::NonNull;
+
+use qedr_hsi::limits::{CQE_SIZE, ELEMENT_SIZE, PAGE_SIZE};
+use qedr_hsi::{Cqe, CqeFlags, SrqProducers};
+use zerocopy::IntoBytes;
+
+use crate::{Hal, Pages, Resource, SetupError};
+
+pub(crate) const ELEMENTS_PER_PAGE: u32 = (PAGE_SIZE / ELEMENT_SIZE) as u32;
+pub(crate) const CQES_PER_PAGE: u32 = (PAGE_SIZE / CQE_SIZE) as u32;
+/// Enough for the largest CQ, and small enough that no byte offset overflows.
+const MAX_PAGES: u32 = 1 << 16;
+
+/// The storage of one work queue element.
+pub(crate) type Element = [u64; 2];
+
+/// Checks that `pages` has at least `needed` pages, and returns how many it has.
+fn page_count(pages: &impl Pages, needed: u32) -> Result<u32, SetupError> {
+    let count = pages.count();
+    SetupError::at_least(Resource::RingPages, count, needed.max(1))?;
+    SetupError::at_most(Resource::RingPages, count, MAX_PAGES)
+}
+
+/// Consecutive elements that a WQE is being written into.
+pub(crate) struct ElementWriter(NonNull<Element>);
+
+impl ElementWriter {
+    #[inline(always)]
+    pub(crate) fn new(first: NonNull<Element>) -> Self {
+        Self(first)
+    }
+
+    /// Stores the next element whole.
+    ///
+    /// # Safety
+    ///
+    /// The space that the writer was made for has an element left.
+    #[inline(always)]
+    pub(crate) unsafe fn put<T: IntoBytes>(&mut self, element: T) {
+        const { assert!(size_of::<T>() == ELEMENT_SIZE && align_of::<T>() <= align_of::<Element>()) };
+        // SAFETY: the caller promised room, and `T` fits an element.
+        unsafe {
+            self.0.cast::<T>().write(element);
+            self.0 = self.0.add(1);
+        }
+    }
+
+    /// The space that is left.
+    #[inline(always)]
+    pub(crate) fn rest(self) -> NonNull<Element> {
+        self.0
+    }
+}
+
+/// The ring of a work queue, which the CPU writes and the card only reads.
+pub(crate) struct ElementRing<P> {
+    pages: P,
+    len: u32,
+}
+
+impl<P: Pages> ElementRing<P> {
+    pub(crate) fn new(pages: P, needed_pages: u32) -> Result<Self, SetupError> {
+        let len = page_count(&pages, needed_pages)?.wrapping_mul(ELEMENTS_PER_PAGE);
+        Ok(Self { pages, len })
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// Brings an index of less than twice the length back into the ring.
+    #[inline(always)]
+    pub(crate) fn wrap(&self, index: u32) -> u32 {
+        if index >= self.len {
+            index.wrapping_sub(self.len)
+        } else {
+            index
+        }
+    }
+
+    /// Where the elements from `index` on stop following one another in memory.
+    #[inline(always)]
+    pub(crate) fn end_of_run(&self, index: u32) -> u32 {
+        if P::CONTIGUOUS {
+            self.len
+        } else {
+            (index | (ELEMENTS_PER_PAGE - 1)).wrapping_add(1)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `index` is less than the length.
+    #[inline(always)]
+    pub(crate) unsafe fn element(&self, index: u32) -> NonNull<Element> {
+        // SAFETY: the element is inside the pages, by the caller's promise.
+        unsafe {
+            self.pages
+                .byte((index as usize).wrapping_mul(ELEMENT_SIZE))
+                .cast()
+        }
+    }
+
+    /// Copies out an element that the CPU wrote earlier.
+    ///
+    /// # Safety
+    ///
+    /// `index` is less than twice the length.
+    #[inline(always)]
+    pub(crate) unsafe fn read(&self, index: u32) -> Element {
+        // SAFETY: the wrapped index is inside the ring, and the card never writes there.
+        unsafe { self.element(self.wrap(index)).read() }
+    }
+}
+
+/// The two counters through which a shared receive queue is published.
+pub(crate) struct ProducerPage<P>(P);
+
+impl<P: Pages> ProducerPage<P> {
+    pub(crate) fn new(hal: &impl Hal, page: P) -> Result<Self, SetupError> {
+        page_count(&page, 1)?;
+        let mut producers = Self(page);
+        producers.publish(hal, 0, 0);
+        Ok(producers)
+    }
+
+    /// Firmware acts on the count of requests, so that one goes last.
+    #[inline(always)]
+    pub(crate) fn publish(&mut self, hal: &impl Hal, elements: u32, requests: u32) {
+        for (offset, value) in [
+            (offset_of!(SrqProducers, elements), elements),
+            (offset_of!(SrqProducers, requests), requests),
+        ] {
+            hal.to_device_barrier();
+            // SAFETY: there is at least one page, and the counter is aligned within it.
+            let counter = unsafe { self.0.byte(offset) };
+            // SAFETY: as above. An aligned native word cannot reach the card torn.
+            unsafe { counter.cast::<u32>().write_volatile(value.to_le()) };
+            hal.sync_for_device(counter, size_of::<u32>());
+        }
+    }
+}
+
+/// A place in a completion ring, and the toggle that marks it valid on this lap.
+#[derive(Clone, Copy)]
+pub(crate) struct CqeCursor {
+    index: u32,
+    pub(crate) toggle: bool,
+}
+
+impl CqeCursor {
+    pub(crate) const START: Self = Self {
+        index: 0,
+        toggle: true,
+    };
+}
+
+/// The ring of a completion queue, which the card writes at any time.
+pub(crate) struct CqeRing<P> {
+    pages: P,
+    len: u32,
+}
+
+impl<P: Pages> CqeRing<P> {
+    pub(crate) fn new(pages: P) -> Result<Self, SetupError> {
+        let len = page_count(&pages, 1)?.wrapping_mul(CQES_PER_PAGE);
+        Ok(Self { pages, len })
+    }
+
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    #[inline(always)]
+    pub(crate) fn after(&self, cursor: CqeCursor) -> CqeCursor {
+        let index = cursor.index.wrapping_add(1);
+        if index < self.len {
+            CqeCursor { index, ..cursor }
+        } else {
+            core::hint::cold_path();
+            CqeCursor {
+                index: 0,
+                toggle: !cursor.toggle,
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `cursor` is [`CqeCursor::START`], or came from this ring's [`after`](Self::after).
+    #[inline(always)]
+    pub(crate) unsafe fn entry(&self, cursor: CqeCursor) -> NonNull<u8> {
+        // SAFETY: such a cursor's index is less than the length.
+        unsafe {
+            self.pages
+                .byte((cursor.index as usize).wrapping_mul(CQE_SIZE))
+        }
+    }
+
+    /// A copy of the entry at `cursor`, if the card has written it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`entry`](Self::entry).
+    #[inline(always)]
+    pub(crate) unsafe fn read(&self, hal: &impl Hal, cursor: CqeCursor) -> Option<Cqe> {
+        // SAFETY: passed on to the caller.
+        let entry = unsafe { self.entry(cursor) };
+        hal.sync_for_cpu(entry, CQE_SIZE);
+        // SAFETY: `entry` is a whole CQE in live pages.
+        if unsafe { toggle_of(entry) } != cursor.toggle {
+            return None;
+        }
+        // The rest may not be read before the toggle that vouches for it.
+        hal.read_barrier();
+        let words = entry.cast::<u64>();
+        // SAFETY: the four words are aligned, and inside the entry.
+        let copy: [u64; 4] = core::array::from_fn(|i| unsafe { words.add(i).read_volatile() });
+        Some(zerocopy::transmute!(copy))
+    }
+}
+
+/// # Safety
+///
+/// `entry` points to a CQE in live pages.
+#[inline(always)]
+pub(crate) unsafe fn toggle_of(entry: NonNull<u8>) -> bool {
+    // SAFETY: the flags are inside the entry. The card may be writing them, hence volatile.
+    CqeFlags::from_bits(unsafe { entry.add(offset_of!(Cqe, flags)).read_volatile() }).toggle()
+}

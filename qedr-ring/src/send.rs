@@ -1,0 +1,267 @@
+//! The posting half of a send queue.
+
+mod completer;
+mod config;
+mod dpm;
+mod inline;
+mod key_wqe;
+mod wqe;
+
+use qedr_hsi::{WqeControl, WqeFlags, WqeHeader, WqeType};
+
+pub use self::completer::SendCompleter;
+pub use self::config::SendConfig;
+pub use self::dpm::Dpm;
+pub use self::inline::Simd;
+pub(crate) use self::wqe::{ATOMIC_ELEMENTS, HEADER_ELEMENTS};
+use crate::dma::{ElementRing, ElementWriter};
+use crate::work_queue::WorkQueue;
+use crate::{
+    CompletionQueue, Hal, Key, Opcode, PostError, Protocol, QpState, SendRequest, SetupError, Table,
+};
+
+/// What the driver remembers of a request besides its id.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SendDetail {
+    length: u32,
+    /// The unsignaled requests just before this one, which a poll skips in one step.
+    quiet_before: u16,
+    opcode: Opcode,
+    /// The WQE's flags, but with `inline` set for an empty inline request too.
+    flags: WqeFlags,
+}
+
+impl SendDetail {
+    #[inline(always)]
+    fn changes_key(&self) -> bool {
+        matches!(self.opcode, Opcode::LocalInvalidate | Opcode::FastRegister)
+    }
+}
+
+/// The posting half of a send queue.
+pub struct SendQueue<'a, H: Hal> {
+    queue: WorkQueue<'a, H, SendDetail>,
+    /// A bit for each [`WqeType`] that may be posted now; none in the wrong state.
+    accepted: u16,
+    /// A bit for each [`WqeType`] that may ever be posted.
+    supported: u16,
+    /// The length of the run of unsignaled requests that the last one ends.
+    quiet: u16,
+    previous_size: u8,
+    /// Flags that every request gets.
+    forced_flags: WqeFlags,
+    /// The DPM modes that the state and the peer allow now.
+    dpm: Dpm,
+    configured_dpm: Dpm,
+    simd: Simd,
+    protocol: Protocol,
+    state: QpState,
+    peer_is_local: bool,
+}
+
+impl<'a, H: Hal> SendQueue<'a, H> {
+    /// Makes the two halves of a queue, in the reset state.
+    ///
+    /// `pages` must be exactly those that the card was given, and `shadow` at
+    /// least as long as the [shape](crate::SendShape::shadow_words) asks.
+    pub fn new(
+        hal: H,
+        pages: H::Pages,
+        shadow: &'a mut [u64],
+        config: SendConfig,
+    ) -> Result<(Self, SendCompleter<'a>), SetupError> {
+        let (shape, supported, dpm) = (config.shape, config.supported_types(), config.usable_dpm());
+        dpm.check_window(&hal)?;
+        let ring = ElementRing::new(pages, shape.pages())?;
+        let (queue, consumer) = WorkQueue::new(hal, config.doorbell, ring, shadow, shape.depth())?;
+        let mut sq = Self {
+            queue,
+            accepted: 0,
+            supported,
+            quiet: 0,
+            previous_size: 0,
+            forced_flags: WqeFlags::new().with_signaled(config.signal_all),
+            dpm: Dpm::OFF,
+            configured_dpm: dpm,
+            simd: config.simd,
+            protocol: shape.protocol(),
+            state: QpState::Reset,
+            peer_is_local: false,
+        };
+        sq.apply_state();
+        Ok((sq, SendCompleter::new(consumer)))
+    }
+
+    /// Follows the card to a new state. For the reset state, use [`reset`](Self::reset).
+    ///
+    /// An iWARP queue takes requests in every state, because the connection
+    /// manager moves it without the driver's knowledge.
+    pub fn set_state(&mut self, state: QpState) {
+        self.state = state;
+        self.apply_state();
+    }
+
+    /// Says whether the peer has this port's own GID. Enhanced DPM cannot loop back.
+    pub fn set_peer_is_local(&mut self, local: bool) {
+        self.peer_is_local = local;
+        self.apply_state();
+    }
+
+    fn apply_state(&mut self) {
+        use QpState::{Error, ReadyToSend, SendQueueDrain, SendQueueError};
+        let running = self.protocol == Protocol::Iwarp || self.state == ReadyToSend;
+        let open = running || matches!(self.state, SendQueueDrain | SendQueueError | Error);
+        self.accepted = if open { self.supported } else { 0 };
+        // A burst could reach the wire while the queue should be holding back.
+        self.dpm = match (running, self.peer_is_local) {
+            (false, _) => Dpm::OFF,
+            (true, true) => self.configured_dpm.without_enhanced(),
+            (true, false) => self.configured_dpm,
+        };
+    }
+
+    /// Follows the card to the reset state. Outstanding requests are forgotten,
+    /// and so are their completions on `cq`, where the queue has `key`.
+    ///
+    /// iWARP firmware keeps its place in the ring, so there the requests stay.
+    pub fn reset<T: Table<'a>>(
+        &mut self,
+        cq: &mut CompletionQueue<'a, H, T>,
+        key: Key,
+    ) -> Result<(), SetupError> {
+        if self.protocol == Protocol::Roce {
+            self.queue.restart(cq.send_completer(key)?.consumer())?;
+            cq.discard_pending(key)?;
+            self.quiet = 0;
+            self.previous_size = 0;
+        }
+        self.set_state(QpState::Reset);
+        Ok(())
+    }
+
+    /// Requests that are staged or published, and have not completed.
+    pub fn outstanding(&self) -> u32 {
+        self.queue.outstanding()
+    }
+
+    /// Stages one request, and publishes it with any that were staged before.
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage`](Self::stage).
+    #[inline(always)]
+    pub unsafe fn post(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.stage(request) }?;
+        self.publish();
+        Ok(())
+    }
+
+    /// Hands the staged requests to the card, with one doorbell.
+    ///
+    /// A lone request on an idle queue goes by direct packet mode where it can.
+    #[inline(always)]
+    pub fn publish(&mut self) {
+        let (first, end) = (self.queue.published(), self.queue.staged());
+        if first == end {
+            return;
+        }
+        let alone = end.wrapping_sub(self.queue.completed()) == 1;
+        self.queue.commit();
+        if !(alone && self.dpm.is_on() && self.dpm.push(&self.queue, first)) {
+            self.queue.bell.ring(end);
+        }
+    }
+
+    /// Takes back the requests that are staged and not published.
+    pub fn discard(&mut self) {
+        if let Some(first) = self.queue.roll_back() {
+            // SAFETY: `start` is where the chain put this request.
+            let element = unsafe { self.queue.ring().read(first.start) };
+            let header: WqeHeader = zerocopy::transmute!(element);
+            self.previous_size = header.control.previous_size;
+            self.quiet = first.detail.quiet_before;
+        }
+    }
+
+    /// Rings the last doorbell again, after the card has reported dropping some.
+    pub fn replay_doorbell(&mut self) {
+        self.queue.bell.ring(self.queue.published());
+    }
+
+    #[inline(always)]
+    fn check_accepted(&self, kind: WqeType) -> Result<(), PostError> {
+        if self.accepted & config::type_bit(kind) != 0 {
+            return Ok(());
+        }
+        core::hint::cold_path();
+        Err(match self.accepted {
+            0 => PostError::WrongState(self.state),
+            _ => PostError::Unsupported(kind),
+        })
+    }
+
+    /// Appends a WQE, whose first element ends in the control word that `fill` is given.
+    ///
+    /// # Safety
+    ///
+    /// `outline.size` is from 1 to `MAX_WQE_ELEMENTS`, and `fill` writes exactly that many.
+    #[inline(always)]
+    unsafe fn append(
+        &mut self,
+        outline: Outline,
+        fill: impl FnOnce(ElementWriter, WqeControl),
+    ) -> Result<(), PostError> {
+        let Outline {
+            id,
+            kind,
+            opcode,
+            length,
+            size,
+            flags,
+        } = outline;
+        let flags = WqeFlags::from_bits(flags.into_bits() | self.forced_flags.into_bits());
+        let detail = SendDetail {
+            length,
+            quiet_before: self.quiet,
+            opcode,
+            flags,
+        };
+        let control = WqeControl {
+            kind,
+            flags,
+            size: size as u8,
+            previous_size: self.previous_size,
+        };
+        // SAFETY: passed on to the caller.
+        unsafe {
+            self.queue.append(
+                id,
+                detail,
+                size,
+                #[inline(always)]
+                |writer| fill(writer, control),
+            )
+        }?;
+        self.previous_size = control.size;
+        self.quiet = if flags.signaled() {
+            0
+        } else {
+            detail.quiet_before.wrapping_add(1)
+        };
+        Ok(())
+    }
+}
+
+/// A request that has been checked and measured.
+#[derive(Clone, Copy)]
+struct Outline {
+    id: u64,
+    kind: WqeType,
+    opcode: Opcode,
+    flags: WqeFlags,
+    /// Bytes in the message.
+    length: u32,
+    /// Elements in the WQE.
+    size: u32,
+}

@@ -1,0 +1,91 @@
+//! The completing half of a send queue.
+
+use qedr_hsi::{RequesterCqe, RequesterStatus};
+
+use super::SendDetail;
+use crate::cq::Progress;
+use crate::shadow::{Consumer, Finished};
+use crate::{BadCqe, Completion};
+
+/// The completing half of a send queue, to be
+/// [attached](crate::CompletionQueue::attach_send) to its completion queue.
+pub struct SendCompleter<'a>(Consumer<'a, SendDetail>);
+
+impl<'a> SendCompleter<'a> {
+    pub(super) fn new(consumer: Consumer<'a, SendDetail>) -> Self {
+        Self(consumer)
+    }
+
+    pub(super) fn consumer(&mut self) -> &mut Consumer<'a, SendDetail> {
+        &mut self.0
+    }
+
+    pub(crate) fn completed(&self) -> u32 {
+        self.0.completed()
+    }
+
+    /// Works through `cqe` as far as its next completion, if it has one.
+    #[inline(always)]
+    pub(crate) fn complete(
+        &mut self,
+        cqe: RequesterCqe,
+        qp_number: u32,
+        deliver: impl FnOnce(Completion),
+    ) -> Result<Progress, BadCqe> {
+        let finished = self
+            .0
+            .up_to(cqe.sq_consumer.get())
+            .ok_or(BadCqe::NotOutstanding)?;
+        let flushed = cqe.status == RequesterStatus::FLUSHED;
+        let Some(last) = finished.len().checked_sub(1) else {
+            core::hint::cold_path();
+            // Saying again how far the queue has got is harmless, but an error needs an owner.
+            let harmless = flushed || cqe.status == RequesterStatus::OK;
+            return if harmless {
+                Ok(Progress::Finished)
+            } else {
+                Err(BadCqe::NotOutstanding)
+            };
+        };
+        let next = if last == 0 || flushed {
+            0
+        } else {
+            first_to_report(&finished, last)
+        };
+        let slot = finished.take(next).ok_or(BadCqe::NotOutstanding)?;
+        let status = if next == last || flushed {
+            cqe.status
+        } else {
+            RequesterStatus::OK
+        };
+        let SendDetail {
+            length,
+            opcode,
+            flags,
+            ..
+        } = slot.detail;
+        if flags.signaled() || status != RequesterStatus::OK {
+            deliver(Completion::of_send(
+                slot.id, qp_number, opcode, length, status,
+            ));
+        }
+        Ok(Progress::finished_if(next == last))
+    }
+}
+
+/// The offset of the first signaled request, or `last` if none comes before it.
+#[inline(always)]
+fn first_to_report(finished: &Finished<'_, '_, SendDetail>, last: u32) -> u32 {
+    if finished
+        .get(last)
+        .is_some_and(|slot| u32::from(slot.detail.quiet_before) >= last)
+    {
+        return last;
+    }
+    let is_signaled = |&offset: &u32| {
+        finished
+            .get(offset)
+            .is_some_and(|slot| slot.detail.flags.signaled())
+    };
+    (0..last).find(is_signaled).unwrap_or(last)
+}

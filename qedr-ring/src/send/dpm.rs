@@ -1,0 +1,292 @@
+//! Direct packet mode: pushing a request through the doorbell page.
+//!
+//! A burst is made from the WQE in the ring, so the two cannot differ, and the
+//! builders need know nothing of it.
+
+use qedr_hsi::limits::ROCE_MAX_INLINE;
+use qedr_hsi::{
+    DPM_FLUSH_INTERVAL, DpmHeader, DpmMode, DpmOpcode, DpmParameters, RemoteElement, WqeHeader,
+    WqeType, doorbell_offset,
+};
+use zerocopy::little_endian::U64;
+use zerocopy::transmute;
+
+use super::{HEADER_ELEMENTS, SendDetail};
+use crate::dma::ElementRing;
+use crate::doorbell::{QueueBell, check_offset};
+use crate::work_queue::WorkQueue;
+use crate::{Hal, Pages, SetupError};
+
+const WORD: u32 = size_of::<u64>() as u32;
+const RETH_SIZE: u32 = 16;
+const IMMEDIATE_SIZE: u32 = 4;
+/// Bytes in the longest burst: an enhanced write with an immediate value.
+const MAX_BURST: u32 =
+    (WORD + RETH_SIZE + IMMEDIATE_SIZE + ROCE_MAX_INLINE as u32).next_multiple_of(WORD);
+
+/// The direct packet modes that a doorbell page offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[must_use]
+pub struct Dpm {
+    /// Each mode takes messages shorter than its bound, so zero turns it off.
+    legacy_bound: u32,
+    enhanced_bound: u32,
+    flush_interval: u32,
+    always_acknowledge: bool,
+}
+
+impl Dpm {
+    /// Plain doorbells only.
+    pub const OFF: Self = Self {
+        legacy_bound: 0,
+        enhanced_bound: 0,
+        flush_interval: DPM_FLUSH_INTERVAL,
+        always_acknowledge: false,
+    };
+
+    /// Pushes the WQE of a request that is not inline, and has at most `limit` bytes.
+    pub const fn with_legacy(self, limit: u32) -> Self {
+        Self {
+            legacy_bound: limit.saturating_add(1),
+            ..self
+        }
+    }
+
+    /// Pushes the packet of an inline RoCE request of at most `limit` bytes.
+    ///
+    /// Newer firmware wants every such packet to ask for an acknowledgement.
+    /// Older firmware wants that only of signaled ones.
+    pub const fn with_enhanced(self, limit: u32, always_acknowledge: bool) -> Self {
+        Self {
+            enhanced_bound: limit.saturating_add(1),
+            always_acknowledge,
+            ..self
+        }
+    }
+
+    /// Flushes a burst after each `bytes`, and not after each 64.
+    pub const fn with_flush_interval(self, bytes: u32) -> Self {
+        Self {
+            flush_interval: bytes,
+            ..self
+        }
+    }
+
+    pub(super) const fn without_enhanced(self) -> Self {
+        Self {
+            enhanced_bound: 0,
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub(super) const fn is_on(&self) -> bool {
+        self.legacy_bound | self.enhanced_bound != 0
+    }
+
+    pub(super) fn check_window(&self, hal: &impl Hal) -> Result<(), SetupError> {
+        if !self.is_on() {
+            return Ok(());
+        }
+        check_offset(hal, doorbell_offset::DPM + MAX_BURST - WORD, WORD as usize)
+    }
+
+    /// Pushes the request numbered `count` in place of a doorbell, if a mode suits it.
+    #[inline(never)]
+    pub(super) fn push<H: Hal>(&self, queue: &WorkQueue<'_, H, SendDetail>, count: u32) -> bool {
+        let slot = queue.slot(count);
+        let inline = slot.detail.flags.inline();
+        let bound = if inline {
+            self.enhanced_bound
+        } else {
+            self.legacy_bound
+        };
+        if slot.detail.length >= bound || slot.detail.changes_key() {
+            return false;
+        }
+        let wqe = Wqe {
+            ring: queue.ring(),
+            start: slot.start,
+        };
+        let start = |parameters: DpmParameters| {
+            Burst::start(
+                &queue.bell,
+                count.wrapping_add(1),
+                self.flush_interval,
+                parameters,
+            )
+        };
+        if inline {
+            push_packet(&wqe, self.always_acknowledge, start);
+        } else {
+            push_wqe(&wqe, start);
+        }
+        true
+    }
+}
+
+/// A WQE that this queue has just written.
+struct Wqe<'a, P> {
+    ring: &'a ElementRing<P>,
+    start: u32,
+}
+
+impl<P: Pages> Wqe<'_, P> {
+    #[inline(always)]
+    fn element(&self, offset: u32) -> [u64; 2] {
+        // SAFETY: `start` is inside the ring, and a byte's worth of elements is less than a page.
+        unsafe {
+            self.ring
+                .read(self.start.wrapping_add((offset as u8).into()))
+        }
+    }
+
+    /// An element's two words as numbers. A number's first byte on the wire is its highest.
+    #[inline(always)]
+    fn words(&self, offset: u32) -> [u64; 2] {
+        self.element(offset).map(u64::from_le)
+    }
+
+    #[inline(always)]
+    fn header(&self) -> WqeHeader {
+        transmute!(self.element(0))
+    }
+}
+
+/// Parameters for a burst with a body of `bytes`.
+#[inline(always)]
+fn parameters(mode: DpmMode, bytes: u32) -> DpmParameters {
+    const WORDS_MASK: u32 = 0x3f;
+    let words = bytes.div_ceil(WORD).wrapping_add(1) & WORDS_MASK;
+    DpmParameters::new().with_mode(mode).with_words(words as u8)
+}
+
+#[inline(always)]
+fn push_wqe<'a, H: Hal + 'a>(
+    wqe: &Wqe<'_, H::Pages>,
+    start: impl FnOnce(DpmParameters) -> Burst<'a, H>,
+) {
+    let size = u32::from(wqe.header().control.size);
+    let mut burst = start(parameters(DpmMode::LEGACY, size.wrapping_mul(2 * WORD)));
+    for offset in 0..size {
+        let [first, second] = wqe.words(offset);
+        burst.put(first);
+        burst.put(second);
+    }
+    burst.finish();
+}
+
+#[inline(always)]
+fn push_packet<'a, H: Hal + 'a>(
+    wqe: &Wqe<'_, H::Pages>,
+    always_acknowledge: bool,
+    start: impl FnOnce(DpmParameters) -> Burst<'a, H>,
+) {
+    const BODY_LENGTH_MASK: u32 = 0x7ff;
+    let header = wqe.header();
+    let (length, flags) = (header.length.get(), header.control.flags);
+    let (opcode, reth_size, immediate_size) = match header.control.kind {
+        WqeType::SEND => (DpmOpcode::SEND_ONLY, 0, 0),
+        WqeType::SEND_WITH_IMMEDIATE => (DpmOpcode::SEND_ONLY_WITH_IMMEDIATE, 0, IMMEDIATE_SIZE),
+        WqeType::SEND_WITH_INVALIDATE => (DpmOpcode::SEND_ONLY_WITH_INVALIDATE, 0, IMMEDIATE_SIZE),
+        WqeType::WRITE => (DpmOpcode::WRITE_ONLY, RETH_SIZE, 0),
+        _ => (
+            DpmOpcode::WRITE_ONLY_WITH_IMMEDIATE,
+            RETH_SIZE,
+            IMMEDIATE_SIZE,
+        ),
+    };
+    let data_size = length.wrapping_add(immediate_size);
+    let body_size = data_size.wrapping_add(reth_size);
+    let mut burst = start(
+        parameters(DpmMode::ENHANCED, body_size)
+            .with_opcode(opcode)
+            .with_body_length((body_size & BODY_LENGTH_MASK) as u16)
+            .with_acknowledge(always_acknowledge || flags.signaled())
+            .with_solicited(flags.solicited())
+            .with_signaled(flags.signaled()),
+    );
+    if reth_size != 0 {
+        let remote: RemoteElement = transmute!(wqe.element(1));
+        burst.put(remote.address.get());
+        burst.put(u64::from(remote.key.get()) << u32::BITS | u64::from(length));
+    }
+    // An immediate value pushes the payload along by half a word.
+    let mut carried = u64::from(header.immediate_or_key.get());
+    for index in 0..data_size.div_ceil(WORD) {
+        let [first, second] = wqe.words(HEADER_ELEMENTS.wrapping_add(index / 2));
+        let word = if index % 2 == 0 { first } else { second };
+        if immediate_size == 0 {
+            burst.put(word);
+        } else {
+            let word = if index < length.div_ceil(WORD) {
+                word
+            } else {
+                0
+            };
+            burst.put(carried << u32::BITS | word >> u32::BITS);
+            carried = word;
+        }
+    }
+    burst.finish();
+}
+
+/// Ascending 64-bit stores through the start of the doorbell page.
+struct Burst<'a, H> {
+    hal: &'a H,
+    offset: u32,
+    flush_at: u32,
+    flush_interval: u32,
+}
+
+impl<'a, H: Hal> Burst<'a, H> {
+    #[inline(always)]
+    fn start(
+        bell: &'a QueueBell<H>,
+        producer: u32,
+        flush_interval: u32,
+        parameters: DpmParameters,
+    ) -> Self {
+        let hal = bell.hal();
+        hal.doorbell_start();
+        // If the card drops the burst, a plain doorbell from the record makes up for it.
+        bell.record(producer);
+        let header: U64 = transmute!(DpmHeader {
+            icid: bell.icid().into(),
+            producer: (producer as u16).into(),
+            parameters,
+        });
+        // SAFETY: the queue checked the window when it was made.
+        unsafe { hal.store64(doorbell_offset::DPM, header.get()) };
+        Self {
+            hal,
+            offset: WORD,
+            flush_at: flush_interval,
+            flush_interval,
+        }
+    }
+
+    /// Stores a word of the body, highest byte first.
+    #[inline(always)]
+    fn put(&mut self, word: u64) {
+        if self.offset == self.flush_at {
+            self.hal.doorbell_flush();
+            self.flush_at = self.flush_at.wrapping_add(self.flush_interval);
+        }
+        // SAFETY: the queue checked a window of `MAX_BURST` bytes. A WQE that is
+        // not inline has at most 6 elements, and an inline one at most 256 bytes.
+        unsafe {
+            self.hal.store64(
+                doorbell_offset::DPM.wrapping_add(self.offset),
+                word.swap_bytes(),
+            )
+        };
+        self.offset = self.offset.wrapping_add(WORD);
+    }
+
+    #[inline(always)]
+    fn finish(self) {
+        self.hal.doorbell_flush();
+    }
+}

@@ -1,0 +1,173 @@
+//! Copying inline data into a WQE, where the card wants each 8 bytes reversed.
+//!
+//! No copy reads outside the caller's bytes: a ragged end is read by loading the
+//! last 8 bytes again, and shifting out those already copied.
+
+use core::ptr::NonNull;
+
+use qedr_hsi::limits::ELEMENT_SIZE;
+
+use crate::dma::Element;
+
+const WORD: usize = size_of::<u64>();
+/// Below this many bytes, a call to the vector loop costs more than it saves.
+const VECTOR_THRESHOLD: usize = 3 * ELEMENT_SIZE;
+
+/// Whether vector instructions may be used to copy inline data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+pub struct Simd {
+    usable: bool,
+}
+
+impl Simd {
+    /// Only general-purpose registers, as an interrupt handler may need.
+    pub const NONE: Self = Self { usable: false };
+
+    /// SSSE3 on x86-64 or NEON on aarch64, if the CPU has it and the target
+    /// allows vector registers. Asking is slow in a virtual machine, so ask once.
+    pub fn detect() -> Self {
+        Self {
+            usable: vector::is_present(),
+        }
+    }
+
+    /// Whether any vector instructions will be used.
+    pub const fn is_vector(self) -> bool {
+        self.usable
+    }
+
+    /// Copies `bytes`, and pads the last element with zeros.
+    ///
+    /// # Safety
+    ///
+    /// `to` has room for `bytes.len().div_ceil(16)` elements.
+    #[inline(always)]
+    pub(super) unsafe fn copy_reversed(self, bytes: &[u8], to: NonNull<Element>) {
+        let (whole, ragged) = bytes.as_chunks::<ELEMENT_SIZE>();
+        // SAFETY: each whole chunk and the ragged end take one element, and
+        // `usable` is only set when the CPU has the instructions.
+        unsafe {
+            if bytes.len() >= VECTOR_THRESHOLD && self.usable {
+                vector::copy(whole, to);
+            } else {
+                scalar_copy(whole, to);
+            }
+            if !ragged.is_empty() {
+                to.add(whole.len()).write(last_element(bytes, ragged));
+            }
+        }
+    }
+}
+
+/// Eight bytes as the ring holds them.
+#[inline(always)]
+fn reversed(bytes: [u8; WORD]) -> u64 {
+    u64::from_ne_bytes(bytes).swap_bytes()
+}
+
+/// # Safety
+///
+/// `to` has room for an element for each chunk.
+#[inline(always)]
+pub(super) unsafe fn scalar_copy(chunks: &[[u8; ELEMENT_SIZE]], to: NonNull<Element>) {
+    for (index, chunk) in chunks.iter().enumerate() {
+        let [first, second]: [[u8; WORD]; 2] = zerocopy::transmute!(*chunk);
+        // SAFETY: by the caller's promise. Volatile keeps the compiler from
+        // turning this short loop into a long one of vectors.
+        unsafe {
+            let words = to.add(index).cast::<u64>();
+            words.write_volatile(reversed(first));
+            words.add(1).write_volatile(reversed(second));
+        }
+    }
+}
+
+/// The element for `ragged`, the last 1 to 15 of `bytes`.
+#[inline(always)]
+fn last_element(bytes: &[u8], ragged: &[u8]) -> Element {
+    // As a big-endian number, so that a left shift drops the earliest bytes.
+    let last_eight = match bytes.last_chunk::<WORD>() {
+        Some(last) => u64::from_be_bytes(*last),
+        None => bytes
+            .iter()
+            .fold(0, |word, &byte| word << u8::BITS | u64::from(byte)),
+    };
+    let padding = (ragged.len().wrapping_neg() % WORD) as u32;
+    let last_word = last_eight
+        .wrapping_shl(padding.wrapping_mul(u8::BITS))
+        .to_le();
+    match ragged.first_chunk::<WORD>() {
+        Some(first) if ragged.len() > WORD => [reversed(*first), last_word],
+        _ => [last_word, 0],
+    }
+}
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod vector {
+    use core::arch::x86_64::{
+        __cpuid, _mm_loadu_si128, _mm_set_epi8, _mm_shuffle_epi8, _mm_storeu_si128,
+    };
+
+    use super::{ELEMENT_SIZE, Element, NonNull};
+
+    pub(super) fn is_present() -> bool {
+        const FEATURES_LEAF: u32 = 1;
+        const SSSE3: u32 = 1 << 9;
+        __cpuid(FEATURES_LEAF).ecx & SSSE3 != 0
+    }
+
+    /// # Safety
+    ///
+    /// The CPU has SSSE3, and `to` has room for an element for each chunk.
+    #[target_feature(enable = "ssse3")]
+    pub(super) unsafe fn copy(chunks: &[[u8; ELEMENT_SIZE]], to: NonNull<Element>) {
+        let order = _mm_set_epi8(8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7);
+        for (index, chunk) in chunks.iter().enumerate() {
+            // SAFETY: a chunk and an element are one vector each, and neither need be aligned.
+            unsafe {
+                let shuffled = _mm_shuffle_epi8(_mm_loadu_si128(chunk.as_ptr().cast()), order);
+                _mm_storeu_si128(to.add(index).as_ptr().cast(), shuffled);
+            }
+        }
+    }
+}
+
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+mod vector {
+    use core::arch::aarch64::{vld1q_u8, vrev64q_u8, vst1q_u8};
+
+    use super::{ELEMENT_SIZE, Element, NonNull};
+
+    pub(super) fn is_present() -> bool {
+        true
+    }
+
+    /// # Safety
+    ///
+    /// `to` has room for an element for each chunk.
+    #[inline(always)]
+    pub(super) unsafe fn copy(chunks: &[[u8; ELEMENT_SIZE]], to: NonNull<Element>) {
+        for (index, chunk) in chunks.iter().enumerate() {
+            // SAFETY: the target has NEON, and a chunk and an element are one vector each.
+            unsafe {
+                vst1q_u8(
+                    to.add(index).as_ptr().cast(),
+                    vrev64q_u8(vld1q_u8(chunk.as_ptr())),
+                )
+            };
+        }
+    }
+}
+
+#[cfg(not(any(
+    all(target_arch = "x86_64", target_feature = "sse2"),
+    all(target_arch = "aarch64", target_feature = "neon")
+)))]
+mod vector {
+    pub(super) use super::scalar_copy as copy;
+
+    pub(super) fn is_present() -> bool {
+        false
+    }
+}

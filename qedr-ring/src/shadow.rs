@@ -1,0 +1,148 @@
+//! The driver's private record of the requests on a send or receive queue.
+//!
+//! It is a single-producer, single-consumer ring. The posting half writes a
+//! slot and then advances `published`; the completing half reads the slot and
+//! then advances `completed`. Both counts run on modulo 2³².
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::SetupError;
+use crate::sync::{AtomicU32, SharedRing, TurnCell};
+
+/// One request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Slot<T> {
+    /// The caller's id for it.
+    pub(crate) id: u64,
+    /// The first element of its WQE.
+    pub(crate) start: u32,
+    pub(crate) detail: T,
+}
+
+#[derive(Default)]
+struct Counters {
+    published: AtomicU32,
+    completed: AtomicU32,
+}
+
+type Ring<'a, T> = SharedRing<'a, Counters, TurnCell<Slot<T>>>;
+
+pub(crate) const fn words<T: Default>(depth: u32) -> usize {
+    Ring::<T>::words(depth)
+}
+
+pub(crate) fn split<T: Default>(
+    storage: &mut [u64],
+    depth: u32,
+) -> Result<(Producer<'_, T>, Consumer<'_, T>), SetupError> {
+    let ring = Ring::new(storage, depth)?;
+    Ok((Producer(ring), Consumer(ring)))
+}
+
+pub(crate) struct Producer<'a, T>(Ring<'a, T>);
+
+impl<T: Copy + Default> Producer<'_, T> {
+    #[inline(always)]
+    pub(crate) fn published(&self) -> u32 {
+        self.0.counters().published.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn completed(&self) -> u32 {
+        self.0.counters().completed.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub(crate) fn publish(&mut self, count: u32) {
+        self.0.counters().published.store(count, Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(&self, count: u32) -> Slot<T> {
+        // SAFETY: only this half writes, and it cannot while it is borrowed.
+        unsafe { self.0.slot(count).read() }
+    }
+
+    /// # Safety
+    ///
+    /// `count` is not yet published, and is less than the depth ahead of a
+    /// value that [`completed`](Self::completed) has returned.
+    #[inline(always)]
+    pub(crate) unsafe fn write(&mut self, count: u32, slot: Slot<T>) {
+        // SAFETY: the consumer has finished with this slot's last use, and cannot see the next.
+        unsafe { self.0.slot(count).write(slot) }
+    }
+
+    /// Forgets every request. It fails if `consumer` is another queue's.
+    pub(crate) fn restart(&mut self, consumer: &mut Consumer<'_, T>) -> Result<(), SetupError> {
+        if !self.0.is(&consumer.0) {
+            return Err(SetupError::WrongKey);
+        }
+        self.0.counters().published.store(0, Relaxed);
+        self.0.counters().completed.store(0, Relaxed);
+        Ok(())
+    }
+}
+
+pub(crate) struct Consumer<'a, T>(Ring<'a, T>);
+
+impl<'a, T: Copy + Default> Consumer<'a, T> {
+    #[inline(always)]
+    pub(crate) fn completed(&self) -> u32 {
+        self.0.counters().completed.load(Relaxed)
+    }
+
+    /// The oldest `count` outstanding requests, or `None` if there are fewer.
+    #[inline(always)]
+    pub(crate) fn oldest(&mut self, count: u32) -> Option<Finished<'_, 'a, T>> {
+        let first = self.completed();
+        let outstanding = self
+            .0
+            .counters()
+            .published
+            .load(Acquire)
+            .wrapping_sub(first);
+        (count <= outstanding).then_some(Finished {
+            ring: &self.0,
+            first,
+            count,
+        })
+    }
+
+    /// The outstanding requests that lie before the card's 16-bit `consumer`, or
+    /// `None` if that is ahead of what was posted or behind what has finished.
+    #[inline(always)]
+    pub(crate) fn up_to(&mut self, consumer: u16) -> Option<Finished<'_, 'a, T>> {
+        self.oldest(consumer.wrapping_sub(self.completed() as u16).into())
+    }
+}
+
+/// Requests that were published, and that the card says it has finished.
+pub(crate) struct Finished<'c, 'a, T> {
+    ring: &'c Ring<'a, T>,
+    first: u32,
+    count: u32,
+}
+
+impl<T: Copy + Default> Finished<'_, '_, T> {
+    #[inline(always)]
+    pub(crate) fn len(&self) -> u32 {
+        self.count
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, offset: u32) -> Option<Slot<T>> {
+        // SAFETY: the producer leaves a published slot alone until it is completed.
+        (offset < self.count)
+            .then(|| unsafe { self.ring.slot(self.first.wrapping_add(offset)).read() })
+    }
+
+    /// Takes the request at `offset`, and frees it with all those before it.
+    #[inline(always)]
+    pub(crate) fn take(self, offset: u32) -> Option<Slot<T>> {
+        let slot = self.get(offset)?;
+        let completed = self.first.wrapping_add(offset).wrapping_add(1);
+        self.ring.counters().completed.store(completed, Release);
+        Some(slot)
+    }
+}

@@ -1,0 +1,345 @@
+//! A shared receive queue.
+//!
+//! The card takes its requests in order, but they complete in any order, on any
+//! number of completion queues. So each has a slot of its own, and the id in
+//! its WQE is a ticket for that slot. A ticket is good once.
+//!
+//! Like the vendor's drivers, this one takes it that firmware copies a WQE when
+//! it starts on it. The WQEs that it still needs are then the newest, and fit in
+//! the ring if all the outstanding ones together do.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use qedr_hsi::limits::{MAX_QUEUE_DEPTH, MAX_SGES};
+use qedr_hsi::{SrqHeader, SrqSge};
+
+use crate::chain::Chain;
+use crate::dma::{ElementRing, ProducerPage};
+use crate::sync::{AtomicU32, SharedRing, TurnCell};
+use crate::{Hal, Key, PostError, SetupError, Sge, SrqShape};
+
+/// Elements before the SGEs.
+pub(crate) const HEADER_ELEMENTS: u32 = 1;
+
+/// A slot's state is one of these two, or the ticket of its request.
+const FREE: u32 = 0;
+const BEING_READ: u32 = 1;
+/// Set in every ticket. The other bits count on, and the low ones pick the slot.
+const TICKET: u32 = 1 << 31;
+
+/// A count of requests in the low bits of a word, and of their SGEs above.
+/// What is outstanding always fits, so sums may wrap and still subtract rightly.
+#[derive(Clone, Copy, Default)]
+struct Load(u32);
+
+impl Load {
+    const SGE_SHIFT: u32 = MAX_QUEUE_DEPTH.count_ones();
+
+    #[inline(always)]
+    const fn new(requests: u32, sges: u32) -> Self {
+        Self(requests.wrapping_add(sges << Self::SGE_SHIFT))
+    }
+
+    const fn requests(self) -> u32 {
+        self.0 & MAX_QUEUE_DEPTH
+    }
+
+    const fn elements(self) -> u32 {
+        (self.0 >> Self::SGE_SHIFT).wrapping_add(self.requests())
+    }
+}
+
+/// The [`Load`] that has completed.
+#[derive(Default)]
+struct Counters {
+    /// By the first completer. Most queues have no other, and it needs no atomic addition.
+    by_first: AtomicU32,
+    by_others: AtomicU32,
+}
+
+#[derive(Default)]
+struct Slot {
+    id: TurnCell<u64>,
+    load: TurnCell<Load>,
+    state: AtomicU32,
+}
+
+type Slots<'a> = SharedRing<'a, Counters, Slot>;
+
+/// With half the slots free, the search for one takes constant time on average.
+const fn slot_count(depth: u32) -> u32 {
+    depth.wrapping_mul(2)
+}
+
+pub(crate) const fn shadow_words(depth: u32) -> usize {
+    Slots::words(slot_count(depth))
+}
+
+/// How a CQE is traced to its shared receive queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+pub struct SrqIdentity {
+    /// The high word of every id in the queue's WQEs.
+    tag: u32,
+    xrc_number: Option<u16>,
+}
+
+impl SrqIdentity {
+    /// A queue for reliable connections. No other that its completion queues
+    /// serve, or lately served, should have the same `serial`.
+    pub const fn basic(serial: u32) -> Self {
+        Self {
+            tag: serial,
+            xrc_number: None,
+        }
+    }
+
+    /// An XRC queue that has `key` on its completion queue, and `number` on the card.
+    pub const fn xrc(key: Key, number: u16) -> Self {
+        Self {
+            tag: key.bits(),
+            xrc_number: Some(number),
+        }
+    }
+}
+
+/// The posting half of a shared receive queue.
+pub struct SharedReceiveQueue<'a, H: Hal> {
+    hal: H,
+    chain: Chain<H::Pages>,
+    producers: ProducerPage<H::Pages>,
+    slots: Slots<'a>,
+    identity: SrqIdentity,
+    next_ticket: u32,
+    /// Requests and elements written, published or not.
+    requests: u32,
+    elements: u32,
+    /// How far `requests` may go before the completers must be asked again.
+    limit: u32,
+    depth: u32,
+    has_completer: bool,
+}
+
+impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
+    /// Makes a queue.
+    ///
+    /// `pages` must be exactly those that the card was given, and `producers`
+    /// must start where the card reads the counters. `shadow` is at least as
+    /// long as the [shape](SrqShape::shadow_words) asks.
+    pub fn new(
+        hal: H,
+        pages: H::Pages,
+        producers: H::Pages,
+        shadow: &'a mut [u64],
+        shape: SrqShape,
+        identity: SrqIdentity,
+    ) -> Result<Self, SetupError> {
+        Ok(Self {
+            chain: Chain::new(ElementRing::new(pages, shape.pages())?),
+            producers: ProducerPage::new(&hal, producers)?,
+            slots: Slots::new(shadow, slot_count(shape.depth()))?,
+            hal,
+            identity,
+            next_ticket: 0,
+            requests: 0,
+            elements: 0,
+            limit: 0,
+            depth: shape.depth(),
+            has_completer: false,
+        })
+    }
+
+    /// A completing half, to be [attached](crate::CompletionQueue::attach_srq)
+    /// to each completion queue that will complete this queue's requests.
+    pub fn completer(&mut self) -> SrqCompleter<'a> {
+        let is_first = !core::mem::replace(&mut self.has_completer, true);
+        SrqCompleter {
+            slots: self.slots,
+            identity: self.identity,
+            is_first,
+        }
+    }
+
+    /// Requests that are staged or published, and have not completed.
+    pub fn outstanding(&self) -> u32 {
+        self.load().requests()
+    }
+
+    fn load(&self) -> Load {
+        let counters = self.slots.counters();
+        let completed = counters
+            .by_first
+            .load(Acquire)
+            .wrapping_add(counters.by_others.load(Acquire));
+        let posted = Load::new(self.requests, self.elements.wrapping_sub(self.requests));
+        Load(posted.0.wrapping_sub(completed))
+    }
+
+    /// Checks a request and writes it into the ring, where it waits for
+    /// [`publish`](Self::publish).
+    ///
+    /// A request may have more SGEs than the queue was sized for, up to four,
+    /// while the ring has room.
+    ///
+    /// # Safety
+    ///
+    /// Until the request completes, the card may write the buffers, and nothing
+    /// else may use them.
+    #[inline(always)]
+    pub unsafe fn stage(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        match sges {
+            // The usual request gets a copy of the builder that has no loops.
+            [only] => self.stage_sges(id, core::slice::from_ref(only)),
+            _ => self.stage_sges(id, sges),
+        }
+    }
+
+    #[inline(always)]
+    fn stage_sges(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        if sges.len() > MAX_SGES {
+            core::hint::cold_path();
+            return Err(PostError::TooManySges(sges.len()));
+        }
+        let size = HEADER_ELEMENTS.wrapping_add(sges.len() as u32);
+        if self.requests == self.limit || !self.chain.fits(size) {
+            self.make_room(size)?;
+        }
+        let ticket = self.take_slot(id, Load::new(1, sges.len() as u32));
+        let header = SrqHeader {
+            id: (u64::from(self.identity.tag) << u32::BITS | u64::from(ticket)).into(),
+            sge_count: sges.len() as u8,
+            ..SrqHeader::default()
+        };
+        // SAFETY: there is room, and the header and the at most four SGEs are one element each.
+        unsafe {
+            self.chain.append(
+                &self.hal,
+                size,
+                #[inline(always)]
+                |mut writer| {
+                    writer.put(header);
+                    for &Sge {
+                        address,
+                        length,
+                        key,
+                    } in sges
+                    {
+                        writer.put(SrqSge {
+                            address: address.into(),
+                            length: length.into(),
+                            key: key.into(),
+                        });
+                    }
+                },
+            );
+        }
+        self.requests = self.requests.wrapping_add(1);
+        self.elements = self.elements.wrapping_add(size);
+        Ok(())
+    }
+
+    /// Takes back the space of the requests that have completed.
+    #[cold]
+    #[inline(never)]
+    fn make_room(&mut self, size: u32) -> Result<(), PostError> {
+        let load = self.load();
+        self.limit = self
+            .requests
+            .wrapping_add(self.depth.saturating_sub(load.requests()));
+        if self.requests == self.limit {
+            return Err(PostError::QueueFull { depth: self.depth });
+        }
+        self.chain.claim(
+            size,
+            self.chain.ring().len().saturating_sub(load.elements()),
+        )
+    }
+
+    /// The search ends, because fewer requests are outstanding than there are slots.
+    #[inline(always)]
+    fn take_slot(&mut self, id: u64, load: Load) -> u32 {
+        loop {
+            let ticket = self.next_ticket | TICKET;
+            self.next_ticket = ticket.wrapping_add(1);
+            let slot = self.slots.slot(ticket);
+            if slot.state.load(Acquire) == FREE {
+                // SAFETY: no completer touches a free slot's cells.
+                unsafe {
+                    slot.id.write(id);
+                    slot.load.write(load);
+                }
+                slot.state.store(ticket, Release);
+                return ticket;
+            }
+            core::hint::cold_path();
+        }
+    }
+
+    /// Stages one request, and publishes it with any that were staged before.
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage`](Self::stage).
+    #[inline(always)]
+    pub unsafe fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.stage(id, sges) }?;
+        self.publish();
+        Ok(())
+    }
+
+    /// Hands the staged requests to the card. There is no doorbell: firmware
+    /// reads the counters when it needs a request.
+    #[inline(always)]
+    pub fn publish(&mut self) {
+        self.producers
+            .publish(&self.hal, self.elements, self.requests);
+    }
+}
+
+/// A completing half of a shared receive queue.
+pub struct SrqCompleter<'a> {
+    slots: Slots<'a>,
+    identity: SrqIdentity,
+    is_first: bool,
+}
+
+/// The part of an echoed id that names the queue. For XRC, it is the queue's key.
+#[inline(always)]
+pub(crate) fn tag_of(echo: u64) -> u32 {
+    (echo >> u32::BITS) as u32
+}
+
+impl SrqCompleter<'_> {
+    #[inline(always)]
+    pub(crate) fn xrc_number(&self) -> Option<u16> {
+        self.identity.xrc_number
+    }
+
+    /// Frees the request whose WQE had the id `echo`, and returns the caller's id for it.
+    #[inline(always)]
+    pub(crate) fn redeem(&mut self, echo: u64) -> Option<u64> {
+        let ticket = echo as u32;
+        if tag_of(echo) != self.identity.tag || ticket & TICKET == 0 {
+            return None;
+        }
+        let slot = self.slots.slot(ticket);
+        // The same ticket may turn up on two completion queues at once.
+        slot.state
+            .compare_exchange(ticket, BEING_READ, Acquire, Relaxed)
+            .ok()?;
+        // SAFETY: the poster writes only free slots, and this one is ours until we free it.
+        let (id, load) = unsafe { (slot.id.read(), slot.load.read()) };
+        slot.state.store(FREE, Release);
+        let Counters {
+            by_first,
+            by_others,
+        } = self.slots.counters();
+        if self.is_first {
+            by_first.store(by_first.load(Relaxed).wrapping_add(load.0), Release);
+        } else {
+            by_others.fetch_add(load.0, Release);
+        }
+        Some(id)
+    }
+}

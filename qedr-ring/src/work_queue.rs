@@ -1,0 +1,162 @@
+//! What the posting halves of send and receive queues have in common.
+
+use crate::chain::Chain;
+use crate::dma::{ElementRing, ElementWriter};
+use crate::doorbell::QueueBell;
+use crate::shadow::{self, Consumer, Producer, Slot};
+use crate::{Doorbell, Hal, PostError, SetupError};
+
+/// The state of a queue pair, as the InfiniBand specification names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+pub enum QpState {
+    /// Nothing may be posted.
+    Reset,
+    /// Receives may be posted, and wait.
+    Init,
+    /// Receives are served.
+    ReadyToReceive,
+    /// Both queues are served.
+    ReadyToSend,
+    /// Sends may be posted, and wait.
+    SendQueueDrain,
+    /// Sends may be posted, and are flushed.
+    SendQueueError,
+    /// Anything may be posted, and is flushed.
+    Error,
+}
+
+pub(crate) struct WorkQueue<'a, H: Hal, T> {
+    pub(crate) bell: QueueBell<H>,
+    chain: Chain<H::Pages>,
+    shadow: Producer<'a, T>,
+    /// Requests written, published or not.
+    staged: u32,
+    /// How far `staged` may go before the completing half must be asked again.
+    limit: u32,
+    depth: u32,
+}
+
+impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
+    pub(crate) fn new(
+        hal: H,
+        doorbell: Doorbell,
+        ring: ElementRing<H::Pages>,
+        storage: &'a mut [u64],
+        depth: u32,
+    ) -> Result<(Self, Consumer<'a, T>), SetupError> {
+        let bell = QueueBell::new(hal, doorbell)?;
+        let (shadow, consumer) = shadow::split(storage, depth)?;
+        bell.record(0);
+        let chain = Chain::new(ring);
+        Ok((
+            Self {
+                bell,
+                chain,
+                shadow,
+                staged: 0,
+                limit: 0,
+                depth,
+            },
+            consumer,
+        ))
+    }
+
+    #[inline(always)]
+    pub(crate) fn ring(&self) -> &ElementRing<H::Pages> {
+        self.chain.ring()
+    }
+
+    #[inline(always)]
+    pub(crate) fn staged(&self) -> u32 {
+        self.staged
+    }
+
+    #[inline(always)]
+    pub(crate) fn published(&self) -> u32 {
+        self.shadow.published()
+    }
+
+    #[inline(always)]
+    pub(crate) fn completed(&self) -> u32 {
+        self.shadow.completed()
+    }
+
+    #[inline(always)]
+    pub(crate) fn slot(&self, count: u32) -> Slot<T> {
+        self.shadow.read(count)
+    }
+
+    pub(crate) fn outstanding(&self) -> u32 {
+        self.staged.wrapping_sub(self.completed())
+    }
+
+    /// Appends a WQE of `size` elements if there is room, and changes nothing if not.
+    ///
+    /// # Safety
+    ///
+    /// `size` is from 1 to `MAX_WQE_ELEMENTS`, and `fill` writes exactly that many.
+    #[inline(always)]
+    pub(crate) unsafe fn append(
+        &mut self,
+        id: u64,
+        detail: T,
+        size: u32,
+        fill: impl FnOnce(ElementWriter),
+    ) -> Result<(), PostError> {
+        if self.staged == self.limit || !self.chain.fits(size) {
+            self.make_room(size)?;
+        }
+        let count = self.staged;
+        // SAFETY: there is room in the chain, and the caller vouched for the rest.
+        let start = unsafe { self.chain.append(self.bell.hal(), size, fill) };
+        // SAFETY: `count` is unpublished, and short of `limit`.
+        unsafe { self.shadow.write(count, Slot { id, start, detail }) };
+        self.staged = count.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Takes back the space of the requests that have completed.
+    #[cold]
+    #[inline(never)]
+    fn make_room(&mut self, size: u32) -> Result<(), PostError> {
+        let completed = self.completed();
+        self.limit = completed.wrapping_add(self.depth);
+        if self.staged == self.limit {
+            return Err(PostError::QueueFull { depth: self.depth });
+        }
+        let free = if completed == self.staged {
+            self.ring().len()
+        } else {
+            self.chain.free_before(self.slot(completed).start)
+        };
+        self.chain.claim(size, free)
+    }
+
+    /// Lets the completing half see what is staged. This precedes the doorbell,
+    /// since a CQE may follow that at once.
+    #[inline(always)]
+    pub(crate) fn commit(&mut self) {
+        self.shadow.publish(self.staged);
+    }
+
+    /// Takes back what is staged and not published, and returns the first of it.
+    pub(crate) fn roll_back(&mut self) -> Option<Slot<T>> {
+        let published = self.published();
+        let first = (published != self.staged).then(|| self.slot(published))?;
+        self.chain.rewind(first.start);
+        self.staged = published;
+        Some(first)
+    }
+
+    /// Starts again from the first element, as firmware does after a reset.
+    pub(crate) fn restart(&mut self, consumer: &mut Consumer<'_, T>) -> Result<(), SetupError> {
+        self.shadow.restart(consumer)?;
+        self.chain.rewind(0);
+        self.staged = 0;
+        self.limit = 0;
+        self.bell.record(0);
+        Ok(())
+    }
+}
