@@ -1,0 +1,3 @@
+//! Plugs a model card into a QEMU guest.
+
+fn main() {}
