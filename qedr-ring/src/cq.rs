@@ -34,6 +34,8 @@ pub struct CompletionQueue<'a, H: Hal, T> {
     cursor: CqeCursor,
     /// Entries consumed so far, which is the position of the next.
     consumed: u64,
+    /// What `consumed` was at the last doorbell.
+    acknowledged: u64,
     armed: ArmFlags,
     bad_cqes: u64,
 }
@@ -48,6 +50,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             registry: Registry::new(table),
             cursor: CqeCursor::START,
             consumed: 0,
+            acknowledged: 0,
             armed: ArmFlags::new(),
             bad_cqes: 0,
         })
@@ -80,6 +83,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Rings the last doorbell again, after the card has reported dropping some.
     #[inline(always)]
     pub fn replay_doorbell(&mut self) {
+        self.acknowledged = self.consumed;
         self.bell.ring(self.consumed as u32, self.armed);
     }
 

@@ -42,17 +42,14 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// carries on behind it.
     #[inline(always)]
     pub fn poll(&mut self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
-        let before = self.consumed;
         let result = self.poll_quietly(limit, deliver);
-        if self.consumed != before {
-            self.replay_doorbell();
-        }
+        self.acknowledge();
         result
     }
 
     /// Like [`poll`](Self::poll), but rings no doorbell, so that several polls can
     /// share one. The card cannot reuse the entries until
-    /// [`replay_doorbell`](Self::replay_doorbell) is called.
+    /// [`acknowledge`](Self::acknowledge) is called.
     #[inline(always)]
     pub fn poll_quietly(
         &mut self,
@@ -82,10 +79,12 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         Ok(delivered)
     }
 
-    /// CQEs consumed so far. A change shows that a quiet poll owes a doorbell.
+    /// Gives the card back the entries that quiet polls have consumed, if any.
     #[inline(always)]
-    pub fn consumed(&self) -> u64 {
-        self.consumed
+    pub fn acknowledge(&mut self) {
+        if self.acknowledged != self.consumed {
+            self.replay_doorbell();
+        }
     }
 
     #[inline(always)]
@@ -226,14 +225,11 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
 
     /// Frees the stale entries at the front of the ring, which no one may ever poll for.
     pub(super) fn consume_stale(&mut self) {
-        let before = self.consumed;
         while let Some(cqe) = self.peek()
             && self.is_stale(cqe)
         {
             self.consume_unwanted(cqe);
         }
-        if self.consumed != before {
-            self.replay_doorbell();
-        }
+        self.acknowledge();
     }
 }
