@@ -113,9 +113,9 @@ layout! {
         0 => icid: U16,
         /// Repeated in each doorbell until the event arrives.
         2 => arm: ArmFlags,
-        /// What to do with `last_consumed`.
+        /// What to do with `consumed`.
         3 => command: CqCommand,
-        /// Entries consumed, less one: all ones before the first.
-        4 => last_consumed: U32,
+        /// Entries consumed since the queue started, modulo 2³².
+        4 => consumed: U32,
     }
 }

@@ -39,7 +39,7 @@ fn a_cq_doorbell_arms_and_sets() {
         icid: 0x0102.into(),
         arm: ArmFlags::new().with_any(true),
         command: CqCommand::new().with_aggregation(Aggregation::Set),
-        last_consumed: 7.into(),
+        consumed: 7.into(),
     };
     assert_eq!(doorbell.as_bytes(), [2, 1, 0x10, 1, 7, 0, 0, 0]);
     assert_eq!(ArmFlags::new().with_solicited(true).into_bits(), 0x08);

@@ -6,7 +6,7 @@ mod watch;
 
 use qedr_hsi::{ArmFlags, CqeType};
 
-pub(crate) use self::poll::Progress;
+pub(crate) use self::poll::Step;
 pub use self::table::{Entry, Key, QpHandle, Table};
 use self::table::{Registry, Role};
 pub use self::watch::CqWatch;
@@ -87,9 +87,15 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.bell.ring(self.consumed as u32, self.armed);
     }
 
-    /// Sets a place aside for a queue that is about to be created.
+    /// Sets a place aside for a queue that is about to be created. An `attach`
+    /// method fills it; given any other key, that fails and drops the completer.
     pub fn reserve(&mut self) -> Result<Key, SetupError> {
-        self.registry.reserve().ok_or(SetupError::TableFull)
+        let key = self.registry.reserve().ok_or(SetupError::TableFull)?;
+        if self.registry.starts_over(key) {
+            // A CQE that still waits could carry a key that is about to come round again.
+            self.invalidate_pending(key)?;
+        }
+        Ok(key)
     }
 
     /// Serves a queue pair's send queue, under the send key of its `handle`.
@@ -158,41 +164,47 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     pub fn detach(&mut self, key: Key) -> Result<(), SetupError> {
         let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
         if matches!(entry.role, Role::SrqUser { .. }) {
-            self.discard_pending(key)?;
+            self.invalidate_pending(key)?;
         }
         self.registry.free(key)?;
         self.consume_stale();
         Ok(())
     }
 
-    /// Forgets the CQEs that wait for the queue with `key`, and gives back the
-    /// shared receives that they hold.
-    ///
-    /// Call it when a queue pair that uses a shared receive queue is reset. The
-    /// `reset` of a send or receive queue does it for that queue.
+    /// Follows a queue pair that uses a shared receive queue to the reset state:
+    /// forgets the CQEs that wait for its receive `key`, and gives back their slots.
     pub fn discard_pending(&mut self, key: Key) -> Result<(), SetupError> {
-        let handle = self
-            .registry
-            .find(key.bits())
-            .ok_or(SetupError::WrongKey)?
-            .handle;
+        match self.registry.find(key.bits()) {
+            Some(Entry {
+                role: Role::SrqUser { .. },
+                ..
+            }) => self.note_reset(key),
+            _ => Err(SetupError::WrongKey),
+        }
+    }
+
+    pub(crate) fn note_reset(&mut self, key: Key) -> Result<(), SetupError> {
+        self.invalidate_pending(key)?.was_reset = true;
+        self.consume_stale();
+        Ok(())
+    }
+
+    /// Makes the waiting CQEs stale for `key`, and frees the shared receives that they hold.
+    fn invalidate_pending(&mut self, key: Key) -> Result<&mut Entry<'a>, SetupError> {
+        let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
+        let srq_user = matches!(entry.role, Role::SrqUser { .. }).then_some(entry.handle);
         let (mut cursor, mut position) = (self.cursor, self.consumed);
         // SAFETY: the cursor only ever comes from this ring. A lap on, its toggle is wrong.
         while let Some(cqe) = unsafe { self.ring.read(self.bell.hal(), cursor) } {
-            let is_its_own =
-                cqe.qp_handle.get() == handle && table::receive_key_of(handle) == key.bits();
-            if is_its_own && cqe.flags.kind() == CqeType::Srq {
+            if srq_user == Some(cqe.qp_handle.get()) && cqe.flags.kind() == CqeType::Srq {
                 self.registry.reclaim(cqe.responder().srq_id_echo.get());
             }
             cursor = self.ring.after(cursor);
             position = position.wrapping_add(1);
         }
-        if let Some(entry) = self.registry.find(key.bits()) {
-            entry.valid_from = position;
-            entry.was_reset = true;
-        }
-        self.consume_stale();
-        Ok(())
+        let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
+        entry.valid_from = position;
+        Ok(entry)
     }
 
     pub(crate) fn send_completer(

@@ -215,8 +215,9 @@ impl<P: Pages> CqeRing<P> {
         if unsafe { toggle_of(entry) } != cursor.toggle {
             return None;
         }
-        // The rest may not be read before the toggle that vouches for it.
+        // The rest may not be read, nor cached, before the toggle that vouches for it.
         hal.read_barrier();
+        hal.sync_for_cpu(entry, CQE_SIZE);
         let words = entry.cast::<u64>();
         // SAFETY: the four words are aligned, and inside the entry.
         let copy: [u64; 4] = core::array::from_fn(|i| unsafe { words.add(i).read_volatile() });

@@ -134,7 +134,7 @@ impl<H: Hal> CqBell<H> {
             icid: self.doorbell.icid.into(),
             arm,
             command: CqCommand::new().with_aggregation(Aggregation::Set),
-            last_consumed: consumed.wrapping_sub(1).into(),
+            consumed: consumed.into(),
         });
         // The card may overwrite the entries as soon as it hears of this.
         self.hal.read_barrier();

@@ -13,7 +13,8 @@ use crate::barrier;
 /// # Safety
 ///
 /// The barriers and cache hooks must do what their descriptions say. The
-/// defaults are right for a device that is cache-coherent.
+/// defaults are right for a device that is cache-coherent. The size of the
+/// doorbell page must never change.
 pub unsafe trait Hal {
     /// The memory that holds a ring.
     type Pages: Pages;

@@ -4,7 +4,7 @@ use qedr_hsi::limits::{MAX_RQ_KEY, MAX_SGES};
 use qedr_hsi::{FlagsDoorbell, ResponderCqe, ResponderStatus, RqSge, RqSgeFlags};
 use zerocopy::little_endian::U32;
 
-use crate::cq::Progress;
+use crate::cq::Step;
 use crate::dma::ElementRing;
 use crate::doorbell::check_offset;
 use crate::shadow::Consumer;
@@ -112,7 +112,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     ) -> Result<(), SetupError> {
         if !self.is_iwarp() {
             self.queue.restart(&mut cq.receive_completer(key)?.0)?;
-            cq.discard_pending(key)?;
+            cq.note_reset(key)?;
         }
         self.set_state(QpState::Reset);
         Ok(())
@@ -254,12 +254,7 @@ impl ReceiveCompleter<'_> {
 
     /// Works through `cqe` as far as its next completion, if it has one.
     #[inline(always)]
-    pub(crate) fn complete(
-        &mut self,
-        cqe: ResponderCqe,
-        qp_number: u32,
-        deliver: impl FnOnce(Completion),
-    ) -> Result<Progress, BadCqe> {
+    pub(crate) fn complete(&mut self, cqe: ResponderCqe, qp_number: u32) -> Result<Step, BadCqe> {
         let finished = if cqe.status == ResponderStatus::FLUSHED {
             core::hint::cold_path();
             self.0.up_to(cqe.rq_consumer_or_srq.get())
@@ -267,10 +262,13 @@ impl ReceiveCompleter<'_> {
             self.0.oldest(1)
         };
         let finished = finished.ok_or(BadCqe::NotOutstanding)?;
-        let progress = Progress::finished_if(finished.len() <= 1);
-        if let Some(slot) = finished.take(0) {
-            deliver(Completion::of_receive(slot.id, qp_number, cqe));
-        }
-        Ok(progress)
+        let is_last = finished.len() <= 1;
+        let completion = finished
+            .take(0)
+            .map(|slot| Completion::of_receive(slot.id, qp_number, cqe));
+        Ok(Step {
+            completion,
+            is_last,
+        })
     }
 }

@@ -131,7 +131,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     ) -> Result<(), SetupError> {
         if self.protocol == Protocol::Roce {
             self.queue.restart(cq.send_completer(key)?.consumer())?;
-            cq.discard_pending(key)?;
+            cq.note_reset(key)?;
             self.quiet = 0;
             self.previous_size = 0;
         }
@@ -177,7 +177,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     pub fn discard(&mut self) {
         if let Some(first) = self.queue.roll_back() {
             // SAFETY: `start` is where the chain put this request.
-            let element = unsafe { self.queue.ring().read(first.start) };
+            let element = unsafe { self.queue.ring().read(first.start()) };
             let header: WqeHeader = zerocopy::transmute!(element);
             self.previous_size = header.control.previous_size;
             self.quiet = first.detail.quiet_before;

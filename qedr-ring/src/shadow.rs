@@ -9,14 +9,31 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::SetupError;
 use crate::sync::{AtomicU32, SharedRing, TurnCell};
 
-/// One request.
+/// One request. It has no padding, which would leave the caller's words uninitialised.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Slot<T> {
     /// The caller's id for it.
     pub(crate) id: u64,
-    /// The first element of its WQE.
-    pub(crate) start: u32,
+    start: u64,
     pub(crate) detail: T,
+}
+
+impl<T> Slot<T> {
+    #[inline(always)]
+    pub(crate) fn new(id: u64, start: u32, detail: T) -> Self {
+        const { assert!(size_of::<Self>() == 2 * size_of::<u64>() + size_of::<T>()) };
+        Self {
+            id,
+            start: start.into(),
+            detail,
+        }
+    }
+
+    /// The first element of its WQE.
+    #[inline(always)]
+    pub(crate) fn start(&self) -> u32 {
+        self.start as u32
+    }
 }
 
 #[derive(Default)]

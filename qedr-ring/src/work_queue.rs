@@ -112,7 +112,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         // SAFETY: there is room in the chain, and the caller vouched for the rest.
         let start = unsafe { self.chain.append(self.bell.hal(), size, fill) };
         // SAFETY: `count` is unpublished, and short of `limit`.
-        unsafe { self.shadow.write(count, Slot { id, start, detail }) };
+        unsafe { self.shadow.write(count, Slot::new(id, start, detail)) };
         self.staged = count.wrapping_add(1);
         Ok(())
     }
@@ -129,7 +129,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         let free = if completed == self.staged {
             self.ring().len()
         } else {
-            self.chain.free_before(self.slot(completed).start)
+            self.chain.free_before(self.slot(completed).start())
         };
         self.chain.claim(size, free)
     }
@@ -145,7 +145,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
     pub(crate) fn roll_back(&mut self) -> Option<Slot<T>> {
         let published = self.published();
         let first = (published != self.staged).then(|| self.slot(published))?;
-        self.chain.rewind(first.start);
+        self.chain.rewind(first.start());
         self.staged = published;
         Some(first)
     }

@@ -5,22 +5,11 @@ use qedr_hsi::{Cqe, CqeType};
 use super::table::{Role, receive_key_of, send_key_of};
 use crate::{BadCqe, Completion, CompletionQueue, Entry, Hal, Table, srq};
 
-/// Whether a CQE has more to give. One CQE can finish many requests.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Progress {
-    Finished,
-    Unfinished,
-}
-
-impl Progress {
-    #[inline(always)]
-    pub(crate) fn finished_if(finished: bool) -> Self {
-        if finished {
-            Self::Finished
-        } else {
-            Self::Unfinished
-        }
-    }
+/// One step through a CQE, which can finish many requests.
+pub(crate) struct Step {
+    pub(crate) completion: Option<Completion>,
+    /// The CQE has no more to give.
+    pub(crate) is_last: bool,
 }
 
 /// The key that a CQE names its queue by.
@@ -30,6 +19,17 @@ fn key_of(cqe: Cqe) -> u32 {
         CqeType::Requester => send_key_of(cqe.qp_handle.get()),
         CqeType::Rq | CqeType::Srq => receive_key_of(cqe.qp_handle.get()),
         CqeType::XrcSrq => srq::tag_of(cqe.responder().srq_id_echo.get()),
+    }
+}
+
+/// Entries that serve no queue pair have the handle 0, which no queue pair has.
+#[inline(always)]
+fn wrong_type(cqe: Cqe) -> BadCqe {
+    core::hint::cold_path();
+    if cqe.qp_handle == 0 {
+        BadCqe::UnknownQueue
+    } else {
+        BadCqe::WrongType
     }
 }
 
@@ -60,7 +60,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         while delivered < limit
             && let Some(cqe) = self.peek()
         {
-            let progress = self.complete(
+            let stepped = self.step(
                 cqe,
                 #[inline(always)]
                 |completion| {
@@ -68,9 +68,8 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
                     delivered = delivered.wrapping_add(1);
                 },
             );
-            match progress {
-                Ok(Progress::Finished) => self.consume(),
-                Ok(Progress::Unfinished) => {}
+            match stepped {
+                Ok(()) => {}
                 Err(_) if self.pass_over_if_harmless() => {}
                 Err(_) if delivered > 0 => break,
                 Err(fault) => return Err(self.pass_over_bad(fault)),
@@ -100,39 +99,66 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     }
 
     /// Works through `cqe` as far as its next completion. An error changes nothing.
+    ///
+    /// Each arm delivers for itself, so that `deliver` is compiled for that kind of completion.
     #[inline(always)]
-    fn complete(&mut self, cqe: Cqe, deliver: impl FnOnce(Completion)) -> Result<Progress, BadCqe> {
+    fn step(&mut self, cqe: Cqe, deliver: impl FnOnce(Completion)) -> Result<(), BadCqe> {
         match cqe.flags.kind() {
-            CqeType::Requester => match self.qp_of(cqe)? {
-                Entry {
+            CqeType::Requester => {
+                let Entry {
                     role: Role::Send(completer),
                     qp_number,
                     ..
-                } => completer.complete(cqe.requester(), *qp_number, deliver),
-                _ => Err(BadCqe::WrongType),
-            },
-            CqeType::Rq => match self.qp_of(cqe)? {
-                Entry {
+                } = self.qp_of(cqe)?
+                else {
+                    return Err(wrong_type(cqe));
+                };
+                let step = completer.complete(cqe.requester(), *qp_number)?;
+                self.apply(step, deliver);
+            }
+            CqeType::Rq => {
+                let Entry {
                     role: Role::Receive(completer),
                     qp_number,
                     ..
-                } => completer.complete(cqe.responder(), *qp_number, deliver),
-                _ => Err(BadCqe::WrongType),
-            },
-            CqeType::Srq => match self.qp_of(cqe)? {
-                &mut Entry {
+                } = self.qp_of(cqe)?
+                else {
+                    return Err(wrong_type(cqe));
+                };
+                let step = completer.complete(cqe.responder(), *qp_number)?;
+                self.apply(step, deliver);
+            }
+            CqeType::Srq => {
+                let &mut Entry {
                     role: Role::SrqUser { srq },
                     qp_number,
                     ..
-                } => self.complete_shared(cqe, srq.bits(), qp_number, None, deliver),
-                _ => Err(BadCqe::WrongType),
-            },
+                } = self.qp_of(cqe)?
+                else {
+                    return Err(wrong_type(cqe));
+                };
+                let step = self.complete_shared(cqe, srq.bits(), qp_number, None)?;
+                self.apply(step, deliver);
+            }
             CqeType::XrcSrq => {
                 // The receiving queue pair may be another process's, so its handle means nothing here.
                 let qp_number = cqe.qp_handle.get() as u32;
                 let number = cqe.responder().rq_consumer_or_srq.get();
-                self.complete_shared(cqe, key_of(cqe), qp_number, Some(number), deliver)
+                let step = self.complete_shared(cqe, key_of(cqe), qp_number, Some(number))?;
+                self.apply(step, deliver);
             }
+        }
+        Ok(())
+    }
+
+    /// The CQE goes first, so that it cannot be applied again if `deliver` unwinds.
+    #[inline(always)]
+    fn apply(&mut self, step: Step, deliver: impl FnOnce(Completion)) {
+        if step.is_last {
+            self.consume();
+        }
+        if let Some(completion) = step.completion {
+            deliver(completion);
         }
     }
 
@@ -151,8 +177,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         srq: u32,
         qp_number: u32,
         xrc_number: Option<u16>,
-        deliver: impl FnOnce(Completion),
-    ) -> Result<Progress, BadCqe> {
+    ) -> Result<Step, BadCqe> {
         let completer = match self.registry.find(srq) {
             Some(Entry {
                 role: Role::Srq { completer, .. },
@@ -164,8 +189,11 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let id = completer
             .redeem(cqe.srq_id_echo.get())
             .ok_or(BadCqe::NotOutstanding)?;
-        deliver(Completion::of_receive(id, qp_number, cqe).through_xrc_srq(xrc_number));
-        Ok(Progress::Finished)
+        let completion = Completion::of_receive(id, qp_number, cqe).through_xrc_srq(xrc_number);
+        Ok(Step {
+            completion: Some(completion),
+            is_last: true,
+        })
     }
 
     /// Whether the next entry, `cqe`, is known to be from a destroyed queue or from before a reset.

@@ -93,7 +93,7 @@ pub(super) enum Role<'a> {
 pub struct Entry<'a> {
     pub(super) role: Role<'a>,
     pub(super) handle: u64,
-    /// CQEs before this position are from before the queue's last reset.
+    /// CQEs before this position are from before a reset, or for an earlier user of the key.
     pub(super) valid_from: u64,
     pub(super) qp_number: u32,
     generation: u16,
@@ -211,11 +211,18 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
             role: Role::Reserved,
             generation: generation.max(1),
             generation_wrapped: entry.generation_wrapped || wrapped,
+            valid_from: entry.valid_from,
             ..Entry::EMPTY
         };
         let key = u32::from(entry.generation) << u16::BITS | u32::from(index);
         self.first_free = next_free;
         NonZeroU32::new(key).map(Key)
+    }
+
+    /// Whether `key` is the first of its index since the generations ran out.
+    pub(super) fn starts_over(&mut self, key: Key) -> bool {
+        self.find(key.bits())
+            .is_some_and(|entry| entry.generation_wrapped && entry.generation == 1)
     }
 
     fn take_unused(&mut self) -> Option<u16> {

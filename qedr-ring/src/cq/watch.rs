@@ -40,6 +40,7 @@ impl CqWatch {
         };
         // SAFETY: the entry is in the pages of a live queue.
         let waiting = unsafe { toggle_of(entry) } != (next.addr() & 1 == 1);
+        crate::barrier::from_device();
         // If another thread has polled on, the card may have lapped that entry.
         waiting && self.next.load(Relaxed) == next
     }

@@ -3,7 +3,7 @@
 use qedr_hsi::{RequesterCqe, RequesterStatus};
 
 use super::SendDetail;
-use crate::cq::Progress;
+use crate::cq::Step;
 use crate::shadow::{Consumer, Finished};
 use crate::{BadCqe, Completion};
 
@@ -26,12 +26,7 @@ impl<'a> SendCompleter<'a> {
 
     /// Works through `cqe` as far as its next completion, if it has one.
     #[inline(always)]
-    pub(crate) fn complete(
-        &mut self,
-        cqe: RequesterCqe,
-        qp_number: u32,
-        deliver: impl FnOnce(Completion),
-    ) -> Result<Progress, BadCqe> {
+    pub(crate) fn complete(&mut self, cqe: RequesterCqe, qp_number: u32) -> Result<Step, BadCqe> {
         let finished = self
             .0
             .up_to(cqe.sq_consumer.get())
@@ -42,7 +37,10 @@ impl<'a> SendCompleter<'a> {
             // Saying again how far the queue has got is harmless, but an error needs an owner.
             let harmless = flushed || cqe.status == RequesterStatus::OK;
             return if harmless {
-                Ok(Progress::Finished)
+                Ok(Step {
+                    completion: None,
+                    is_last: true,
+                })
             } else {
                 Err(BadCqe::NotOutstanding)
             };
@@ -64,12 +62,12 @@ impl<'a> SendCompleter<'a> {
             flags,
             ..
         } = slot.detail;
-        if flags.signaled() || status != RequesterStatus::OK {
-            deliver(Completion::of_send(
-                slot.id, qp_number, opcode, length, status,
-            ));
-        }
-        Ok(Progress::finished_if(next == last))
+        let completion = (flags.signaled() || status != RequesterStatus::OK)
+            .then(|| Completion::of_send(slot.id, qp_number, opcode, length, status));
+        Ok(Step {
+            completion,
+            is_last: next == last,
+        })
     }
 }
 

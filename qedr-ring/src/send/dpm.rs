@@ -25,6 +25,9 @@ const MAX_BURST: u32 =
     (WORD + RETH_SIZE + IMMEDIATE_SIZE + ROCE_MAX_INLINE as u32).next_multiple_of(WORD);
 
 /// The direct packet modes that a doorbell page offers.
+///
+/// All queues push through the start of the page. So it must be mapped
+/// write-combining, or only one thread may post at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 #[must_use]
@@ -107,7 +110,7 @@ impl Dpm {
         }
         let wqe = Wqe {
             ring: queue.ring(),
-            start: slot.start,
+            start: slot.start(),
         };
         let start = |parameters: DpmParameters| {
             Burst::start(

@@ -73,7 +73,7 @@ impl<H: Hal> SendQueue<'_, H> {
         }
         // SAFETY: `start` is where the chain put a header, which the card has yet to see.
         let field = unsafe {
-            let header = self.queue.ring().element(last.start);
+            let header = self.queue.ring().element(last.start());
             let field = header
                 .byte_add(offset_of!(WqeHeader, xrc_srq))
                 .cast::<u32>();
