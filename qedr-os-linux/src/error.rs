@@ -1,0 +1,85 @@
+//! What went wrong, and in which operation.
+
+use std::fmt::{self, Display, Formatter};
+use std::io;
+
+use qedr_ring::SetupError;
+
+/// The result of a control operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed operation. Its message names the operation and the cause.
+#[derive(Debug)]
+pub struct Error {
+    operation: &'static str,
+    cause: Cause,
+}
+
+#[derive(Debug)]
+enum Cause {
+    Os(io::Error),
+    Setup(SetupError),
+    Refused { errno: i32, reason: String },
+}
+
+impl Error {
+    /// The kernel refused `operation`, or a file could not be read.
+    pub fn os(operation: &'static str, error: io::Error) -> Self {
+        Self {
+            operation,
+            cause: Cause::Os(error),
+        }
+    }
+
+    /// The driver itself refuses `operation`, with the `errno` that verbs would give.
+    pub fn refused(operation: &'static str, errno: i32, reason: impl Display) -> Self {
+        Self {
+            operation,
+            cause: Cause::Refused {
+                errno,
+                reason: reason.to_string(),
+            },
+        }
+    }
+
+    pub(crate) fn setup(operation: &'static str) -> impl Fn(SetupError) -> Self + Copy {
+        move |error| Self {
+            operation,
+            cause: Cause::Setup(error),
+        }
+    }
+
+    /// The operation that failed, such as `create CQ`.
+    pub fn operation(&self) -> &'static str {
+        self.operation
+    }
+
+    /// The positive `errno` value that stands for the cause.
+    pub fn errno(&self) -> i32 {
+        match &self.cause {
+            Cause::Os(error) => error.raw_os_error().unwrap_or(libc::EIO),
+            Cause::Setup(SetupError::TableFull) => libc::ENOMEM,
+            Cause::Setup(_) => libc::EINVAL,
+            Cause::Refused { errno, .. } => *errno,
+        }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let cause: &dyn Display = match &self.cause {
+            Cause::Os(error) => error,
+            Cause::Setup(error) => error,
+            Cause::Refused { reason, .. } => reason,
+        };
+        write!(f, "cannot {}: {cause}", self.operation)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(Self::from_raw_os_error(error.errno()).kind(), error)
+    }
+}

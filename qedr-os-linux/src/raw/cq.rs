@@ -1,0 +1,245 @@
+//! A completion queue that threads can share.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use qedr_ring::{
+    Arm, BadCqe, Completion, CqShape, CqWatch, Entry, Key, Resource, SetupError, Table,
+};
+use qedr_uverbs_abi::{self as abi, qedr};
+
+use super::object::KernelObject;
+use super::{Context, LinuxHal, Lock, Mapping, Options, RingPurpose};
+use crate::{Error, Result};
+
+pub(super) type Queue = qedr_ring::CompletionQueue<'static, LinuxHal, GrowingTable>;
+
+#[derive(Default)]
+pub(super) struct GrowingTable(Vec<Entry<'static>>);
+
+impl Table<'static> for GrowingTable {
+    #[inline(always)]
+    fn entries(&mut self) -> &mut [Entry<'static>] {
+        &mut self.0
+    }
+
+    fn grow(&mut self) {
+        if self.0.try_reserve(1).is_ok() {
+            self.0.push(Entry::EMPTY);
+        }
+    }
+}
+
+/// Where a completion queue's events go.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct CqOptions<'a> {
+    /// The completion channel, if there are to be events.
+    pub channel: Option<BorrowedFd<'a>>,
+    /// The interrupt vector.
+    pub vector: u32,
+}
+
+/// A completion queue.
+///
+/// Its lock is held only inside each method, so any of them may be called
+/// between any two others, from any thread.
+pub struct Cq {
+    kernel: KernelObject<abi::DestroyCq>,
+    queue: Lock<Queue>,
+    watch: CqWatch,
+    /// Events are often read on a thread of their own, even for a queue that has no lock.
+    event_arrived: AtomicBool,
+    depth: u32,
+    _record: Option<Mapping>,
+}
+
+impl Cq {
+    /// Creates a queue for at least `depth` completions.
+    pub fn create(
+        context: &Arc<Context>,
+        depth: u32,
+        events: CqOptions<'_>,
+        options: Options<'_>,
+    ) -> Result<Arc<Self>> {
+        const OPERATION: &str = "create a CQ";
+        let refuse = Error::setup(OPERATION);
+        let (resource, given, limit) = (Resource::Depth, depth, context.max_cq_depth());
+        if depth == 0 {
+            return Err(refuse(SetupError::TooFew {
+                resource,
+                given,
+                needed: 1,
+            }));
+        }
+        if depth > limit {
+            return Err(refuse(SetupError::TooMany {
+                resource,
+                given,
+                limit,
+            }));
+        }
+        let ring = options.ring(
+            CqShape::new(depth).map_err(refuse)?.pages(),
+            RingPurpose::Completion,
+        )?;
+        let request = abi::CreateCq {
+            user_handle: options.event_tag,
+            cqe: depth,
+            comp_vector: events.vector,
+            comp_channel: events.channel.map_or(-1, |channel| channel.as_raw_fd()),
+            ..Default::default()
+        };
+        let memory = qedr::CreateCqUreq {
+            addr: ring.address(),
+            len: ring.length(),
+        };
+        let (core, card): (_, qedr::CreateCqUresp) =
+            context.call_driver(OPERATION, &request, &memory)?;
+        let destroy = abi::DestroyCq {
+            cq_handle: core.cq_handle,
+            ..Default::default()
+        };
+        let kernel = KernelObject::new(context, destroy);
+
+        // SAFETY: the queue is stored with the record and a hold on the context, and never leaves.
+        let (hal, doorbell, record) =
+            unsafe { context.doorbell(card.db_offset, card.icid, card.db_rec_addr) }?;
+        let queue = Queue::new(hal, ring, GrowingTable::default(), doorbell).map_err(refuse)?;
+        let depth = queue.depth();
+        if core.cqe != depth + 1 {
+            let reason = format!(
+                "the kernel counts {} entries in a ring of {}",
+                core.cqe,
+                depth + 1
+            );
+            return Err(Error::refused(OPERATION, libc::EPROTO, reason));
+        }
+        let watch = CqWatch::default();
+        watch.follow(&queue);
+        let queue = Lock::new(queue, options.threading);
+        let event_arrived = AtomicBool::new(false);
+        Ok(Arc::new(Self {
+            kernel,
+            queue,
+            watch,
+            event_arrived,
+            depth,
+            _record: record,
+        }))
+    }
+
+    /// The kernel's handle.
+    pub fn handle(&self) -> u32 {
+        self.kernel.command().cq_handle
+    }
+
+    /// Completions that the queue holds.
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    /// How many CQEs polls have reported as bad.
+    pub fn bad_cqes(&self) -> u64 {
+        self.with(|queue| queue.bad_cqes())
+    }
+
+    /// Whether a poll would find nothing. It takes no lock.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        // SAFETY: the watch follows our own queue.
+        unsafe { self.watch.is_empty() }
+    }
+
+    /// As [`qedr_ring::CompletionQueue::poll`]. `deliver` runs under the lock, so
+    /// it must not use this queue, nor create, reset or drop a queue on it.
+    #[inline(always)]
+    pub fn poll(&self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
+        self.with(
+            #[inline(always)]
+            |queue| queue.poll(limit, deliver),
+        )
+    }
+
+    /// As [`poll`](Self::poll), but the doorbell waits for [`acknowledge`](Self::acknowledge).
+    #[inline(always)]
+    pub fn poll_quietly(
+        &self,
+        limit: usize,
+        deliver: impl FnMut(Completion),
+    ) -> Result<usize, BadCqe> {
+        self.with(
+            #[inline(always)]
+            |queue| queue.poll_quietly(limit, deliver),
+        )
+    }
+
+    /// Gives the card back the entries that quiet polls have consumed, if any.
+    #[inline(always)]
+    pub fn acknowledge(&self) {
+        self.with(Queue::acknowledge);
+    }
+
+    /// Asks for one event on the channel.
+    pub fn arm(&self, on: Arm) {
+        self.with(|queue| queue.arm(on));
+    }
+
+    /// Notes that an event was read from the channel.
+    pub fn event_arrived(&self) {
+        self.event_arrived.store(true, Relaxed);
+    }
+
+    /// Destroys the queue in the kernel, as dropping it would, and returns how
+    /// many events were read for it.
+    pub fn destroy(&self) -> Result<abi::DestroyCqResp> {
+        self.kernel.destroy("destroy the CQ")
+    }
+
+    #[inline(always)]
+    pub(super) fn with<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
+        let mut queue = self.queue.lock();
+        if self.event_arrived.load(Relaxed) {
+            std::hint::cold_path();
+            self.event_arrived.store(false, Relaxed);
+            queue.event_arrived();
+        }
+        let result = action(&mut queue);
+        self.watch.follow(&queue);
+        result
+    }
+
+    pub(super) fn detach(&self, key: Key) {
+        // Each key is detached once, by its one owner, so it cannot be wrong.
+        let _ = self.with(|queue| queue.detach(key));
+    }
+}
+
+/// A place in a completion queue's table, which is given up on drop.
+pub(super) struct Place {
+    pub(super) cq: Arc<Cq>,
+    pub(super) key: Key,
+}
+
+impl Place {
+    pub(super) fn reserve(
+        operation: &'static str,
+        context: &Arc<Context>,
+        cq: &Arc<Cq>,
+    ) -> Result<Self> {
+        cq.kernel.check_context(operation, context)?;
+        let key = cq.with(Queue::reserve).map_err(Error::setup(operation))?;
+        Ok(Self {
+            cq: Arc::clone(cq),
+            key,
+        })
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.cq.detach(self.key);
+    }
+}

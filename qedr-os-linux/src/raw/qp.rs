@@ -1,0 +1,209 @@
+//! A queue pair, once it exists.
+
+mod create;
+
+use std::sync::Arc;
+
+use qedr_ring::QpState;
+use qedr_uverbs_abi::{self as abi, qp_attr, qp_state};
+
+pub use self::create::{QpKind, Receiver, Sender};
+use super::cq::Place;
+use super::memory::Shadow;
+use super::object::KernelObject;
+use super::{Guard, Lock, Mapping, ReceiveQueue, SendQueue, Srq};
+use crate::{Error, Result};
+
+/// What a queue pair has room for. A side that it lacks has zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// Requests on the send queue.
+    pub send_depth: u32,
+    /// SGEs that each of them may have.
+    pub send_sges: u32,
+    /// Inline bytes that each of them may have.
+    pub inline: u32,
+    /// Requests on the receive queue.
+    pub receive_depth: u32,
+    /// SGEs that each of them may have.
+    pub receive_sges: u32,
+}
+
+/// A send or receive queue, with what it stands on. Fields drop in order.
+#[repr(C)]
+struct Side<Q> {
+    queue: Lock<Q>,
+    place: Place,
+    _shadow: Shadow,
+    _record: Option<Mapping>,
+}
+
+/// The receiving side of a queue pair that uses a shared receive queue.
+struct SharedSide {
+    place: Place,
+    _srq: Arc<Srq>,
+}
+
+/// A queue pair. Its two queues have a lock each.
+pub struct Qp {
+    // The card lets go before the queues do.
+    kernel: KernelObject<abi::DestroyQp>,
+    send: Option<Side<SendQueue>>,
+    receive: Option<Side<ReceiveQueue>>,
+    shared: Option<SharedSide>,
+    capacity: Capacity,
+    number: u32,
+    atomics: bool,
+    signal_all: bool,
+}
+
+impl Qp {
+    /// The kernel's handle.
+    pub fn handle(&self) -> u32 {
+        self.kernel.command().qp_handle
+    }
+
+    /// The number by which the peer names this queue pair.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// What the queues have room for.
+    pub fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    /// Whether the send queue takes atomics. The host's PCIe path decides.
+    pub fn has_atomics(&self) -> bool {
+        self.atomics
+    }
+
+    /// The posting half of the send queue, if there is one.
+    ///
+    /// # Safety
+    ///
+    /// The queue must stay where it is: its memory belongs to `self`, whatever
+    /// its lifetime says. Its state is [`modify`](Self::modify)'s to change.
+    #[inline(always)]
+    pub unsafe fn send_queue(&self) -> Option<Guard<'_, SendQueue>> {
+        self.send.as_ref().map(|side| side.queue.lock())
+    }
+
+    /// The posting half of the queue pair's own receive queue, if there is one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`send_queue`](Self::send_queue).
+    #[inline(always)]
+    pub unsafe fn receive_queue(&self) -> Option<Guard<'_, ReceiveQueue>> {
+        self.receive.as_ref().map(|side| side.queue.lock())
+    }
+
+    /// Both posting halves, which an exclusive borrow needs no lock for.
+    ///
+    /// # Safety
+    ///
+    /// As for [`send_queue`](Self::send_queue).
+    #[inline(always)]
+    pub unsafe fn queues_mut(&mut self) -> (Option<&mut SendQueue>, Option<&mut ReceiveQueue>) {
+        (
+            self.send.as_mut().map(|side| side.queue.get_mut()),
+            self.receive.as_mut().map(|side| side.queue.get_mut()),
+        )
+    }
+
+    /// Changes the attributes in `change.attr_mask`, and has the queues follow.
+    /// The handle in `change` is ignored.
+    ///
+    /// A reset forgets the outstanding requests and their waiting completions.
+    pub fn modify(&self, change: &abi::ModifyQp) -> Result<()> {
+        const OPERATION: &str = "modify the QP";
+        let context = self.kernel.context();
+        context.call(
+            OPERATION,
+            &abi::ModifyQp {
+                qp_handle: self.handle(),
+                ..*change
+            },
+        )?;
+        if change.attr_mask & qp_attr::AV != 0
+            && let Some(side) = &self.send
+        {
+            // When in doubt, do without the fast path that cannot loop back.
+            let own = context.gid(change.dest.port_num, change.dest.sgid_index.into());
+            let local = own.map_or(true, |own| own.octets() == change.dest.dgid);
+            side.queue.lock().set_peer_is_local(local);
+        }
+        if change.attr_mask & qp_attr::STATE == 0 {
+            return Ok(());
+        }
+        match state_of(change.qp_state) {
+            QpState::Reset => self.reset().map_err(Error::setup(OPERATION))?,
+            state => self.set_state(state),
+        }
+        Ok(())
+    }
+
+    fn set_state(&self, state: QpState) {
+        if let Some(side) = &self.send {
+            side.queue.lock().set_state(state);
+        }
+        if let Some(side) = &self.receive {
+            side.queue.lock().set_state(state);
+        }
+    }
+
+    /// Each side takes its queue's lock and then its completion queue's. Nothing
+    /// takes them the other way round, or holds two completion queues at once.
+    fn reset(&self) -> Result<(), qedr_ring::SetupError> {
+        if let Some(Side { queue, place, .. }) = &self.send {
+            let mut queue = queue.lock();
+            place.cq.with(|cq| queue.reset(cq, place.key))?;
+        }
+        if let Some(Side { queue, place, .. }) = &self.receive {
+            let mut queue = queue.lock();
+            place.cq.with(|cq| queue.reset(cq, place.key))?;
+        }
+        if let Some(SharedSide { place, .. }) = &self.shared {
+            place.cq.with(|cq| cq.discard_pending(place.key))?;
+        }
+        Ok(())
+    }
+
+    /// The attributes in `mask` at least, with those that the kernel misreports put right.
+    pub fn query(&self, mask: u32) -> Result<abi::QueryQpResp> {
+        let request = abi::QueryQp {
+            qp_handle: self.handle(),
+            attr_mask: mask,
+            ..Default::default()
+        };
+        Ok(abi::QueryQpResp {
+            max_send_wr: self.capacity.send_depth,
+            max_send_sge: self.capacity.send_sges,
+            max_inline_data: self.capacity.inline,
+            max_recv_wr: self.capacity.receive_depth,
+            max_recv_sge: self.capacity.receive_sges,
+            sq_sig_all: self.signal_all.into(),
+            ..self.kernel.context().call("query the QP", &request)?
+        })
+    }
+
+    /// Destroys the queue pair in the kernel, as dropping it would, and returns
+    /// how many events were read for it. Its completions go when it is dropped.
+    pub fn destroy(&self) -> Result<u32> {
+        Ok(self.kernel.destroy("destroy the QP")?.events_reported)
+    }
+}
+
+fn state_of(state: u8) -> QpState {
+    match state {
+        qp_state::RESET => QpState::Reset,
+        qp_state::INIT => QpState::Init,
+        qp_state::RTR => QpState::ReadyToReceive,
+        qp_state::RTS => QpState::ReadyToSend,
+        qp_state::SQD => QpState::SendQueueDrain,
+        qp_state::SQE => QpState::SendQueueError,
+        _ => QpState::Error,
+    }
+}
