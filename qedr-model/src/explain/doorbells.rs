@@ -1,0 +1,122 @@
+//! Accounts of doorbells and DPM bursts.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use super::entry::Entry;
+use super::{ExplainError, work_queues};
+use crate::layout::doorbell::*;
+use crate::layout::{self, ELEMENT, WORD};
+use crate::wire::{BTH_SIZE, Headers, MAX_HEADERS, Opcode, Trailer};
+
+pub(super) fn doorbell(bytes: &[u8]) -> Result<Entry, ExplainError> {
+    let mut entry;
+    if bytes.len() == size_of::<u32>() {
+        let queue = if ICID.get(bytes) % 2 == 1 {
+            "send"
+        } else {
+            "receive"
+        };
+        entry = Entry::new(format_args!(
+            "Work queue doorbell (on RoCE, a {queue} queue's icid)"
+        ));
+        entry.fields(bytes, 0, &[ICID, PRODUCER]);
+    } else if bytes.len() == size_of::<u64>() {
+        let consumed = (LAST_CONSUMED.get(bytes) as u32).wrapping_add(1);
+        entry = Entry::new(format_args!("CQ doorbell: {consumed} CQEs consumed"));
+        entry.fields(bytes, 0, &[ICID, ARM_SOLICITED, ARM_ANY]);
+        entry.named(bytes, COMMAND, &["none", "set", "add", "max"]);
+        entry.fields(bytes, 0, &[LAST_CONSUMED]);
+    } else {
+        return Err(ExplainError::DoorbellSize(bytes.len()));
+    }
+    Ok(entry)
+}
+
+pub(super) fn burst(bytes: &[u8]) -> Result<Vec<Entry>, ExplainError> {
+    let first = |needed, what| {
+        let truncated = ExplainError::Truncated {
+            what,
+            offset: 0,
+            found: bytes.len(),
+            needed,
+        };
+        bytes.get(..needed).ok_or(truncated)
+    };
+    let words = DPM_WORDS.get(first(WORD, "DPM header")?).max(1) as usize;
+    let body = &first(words * WORD, "DPM burst")?[WORD..];
+
+    let mut entry = Entry::new(format_args!("DPM burst of {words} words"));
+    entry.fields(bytes, 0, &[ICID, PRODUCER, DPM_WORDS]);
+    entry.named(bytes, DPM_MODE, &["legacy", "enhanced"]);
+    let mut wqes = Vec::new();
+    match DPM_MODE.get(bytes) {
+        MODE_ENHANCED => enhanced(&mut entry, bytes, body),
+        MODE_LEGACY if body.len().is_multiple_of(ELEMENT) => {
+            let mut wqe = body.to_vec();
+            layout::reverse_words(&mut wqe);
+            wqes = work_queues::walk(&wqe, &work_queues::SEND)?;
+        }
+        _ => entry.data(WORD, "body", body),
+    }
+    if bytes.len() > words * WORD {
+        entry.problem(format_args!(
+            "{} bytes follow the burst",
+            bytes.len() - words * WORD
+        ));
+    }
+    Ok([vec![entry], wqes].concat())
+}
+
+fn enhanced(entry: &mut Entry, header: &[u8], body: &[u8]) {
+    let code = DPM_OPCODE.get(header) as u8;
+    let opcode = Opcode::from_byte(code).filter(|opcode| !opcode.xrc);
+    match opcode {
+        Some(opcode) => entry.line(
+            DPM_OPCODE.byte,
+            DPM_OPCODE.name,
+            format_args!("{code} ({opcode})"),
+        ),
+        None => entry.named(header, DPM_OPCODE, &[]),
+    }
+    entry.fields(
+        header,
+        0,
+        &[DPM_LENGTH, DPM_ACK_REQUEST, DPM_SOLICITED, DPM_SIGNALED],
+    );
+
+    let parsed = opcode
+        .zip(body.get(..DPM_LENGTH.get(header) as usize))
+        .and_then(|(opcode, body)| {
+            let mut headers = Headers::new(opcode, 0, 0);
+            let data = headers.read_extensions(body)?;
+            Some((headers, data))
+        });
+    let Some((headers, data)) = parsed else {
+        entry.data(WORD, "body", body);
+        return entry.problem("the body does not fit its opcode and length");
+    };
+    let data_offset = WORD + headers.write(&mut [0; MAX_HEADERS], 0) - BTH_SIZE;
+    if headers.opcode.has_reth() {
+        let Headers {
+            address,
+            key,
+            length,
+            ..
+        } = headers;
+        entry.line(
+            WORD,
+            "RETH",
+            format_args!("address {address:#x}, key {key:#x}, length {length}"),
+        );
+    }
+    if headers.opcode.trailer != Trailer::None {
+        let offset = data_offset - size_of::<u32>();
+        entry.line(
+            offset,
+            "immediate or key",
+            format_args!("{:#x}", headers.trailer),
+        );
+    }
+    entry.data(data_offset, "data", data);
+}
