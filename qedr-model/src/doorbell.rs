@@ -16,7 +16,7 @@ pub enum Doorbell {
     Send(u32),
     /// A receive queue's icid, and the number of WQEs posted.
     Receive(u32),
-    /// A CQ's icid, arm flags and command, and the number of CQEs consumed less one.
+    /// A CQ's icid, arm flags and command, and the number of CQEs consumed.
     Completion(u64),
 }
 

@@ -194,7 +194,7 @@ pub(crate) mod doorbell {
     pub const ARM_SOLICITED: Field = Field::flag("arm for solicited", 2, 3);
     pub const ARM_ANY: Field = Field::flag("arm for any", 2, 4);
     pub const COMMAND: Field = Field::bits("command", 3, 0, 2);
-    pub const LAST_CONSUMED: Field = Field::bytes("CQEs consumed, less one", 4, 4);
+    pub const CONSUMER: Field = Field::bytes("CQEs consumed", 4, 4);
 
     pub const COMMAND_SET: u64 = 1;
     pub const COMMAND_ADD: u64 = 2;

@@ -22,11 +22,10 @@ pub(super) fn doorbell(bytes: &[u8]) -> Result<Entry, ExplainError> {
         ));
         entry.fields(bytes, 0, &[ICID, PRODUCER]);
     } else if bytes.len() == size_of::<u64>() {
-        let consumed = (LAST_CONSUMED.get(bytes) as u32).wrapping_add(1);
-        entry = Entry::new(format_args!("CQ doorbell: {consumed} CQEs consumed"));
+        entry = Entry::new(format_args!("CQ doorbell"));
         entry.fields(bytes, 0, &[ICID, ARM_SOLICITED, ARM_ANY]);
         entry.named(bytes, COMMAND, &["none", "set", "add", "max"]);
-        entry.fields(bytes, 0, &[LAST_CONSUMED]);
+        entry.fields(bytes, 0, &[CONSUMER]);
     } else {
         return Err(ExplainError::DoorbellSize(bytes.len()));
     }

@@ -90,9 +90,9 @@ impl Cq {
         } else if ARM_SOLICITED.is_set(doorbell) {
             self.armed = self.armed.max(Armed::ForSolicited);
         }
-        let (value, command) = (LAST_CONSUMED.get(doorbell) as u32, COMMAND.get(doorbell));
+        let (value, command) = (CONSUMER.get(doorbell) as u32, COMMAND.get(doorbell));
         let change = match command {
-            COMMAND_SET | COMMAND_MAX => value.wrapping_add(1).wrapping_sub(self.consumed as u32),
+            COMMAND_SET | COMMAND_MAX => value.wrapping_sub(self.consumed as u32),
             COMMAND_ADD => value,
             _ => 0,
         };

@@ -1,0 +1,14 @@
+//! The card, tested through its public interface by a driver that knows only bytes.
+
+mod checker;
+mod completions;
+mod control;
+mod errors;
+mod explain;
+mod faults;
+mod memory;
+mod recovery;
+mod requests;
+mod rig;
+mod simulation;
+mod wireshark;
