@@ -204,15 +204,14 @@ impl<B: Bus> Card<B> {
     }
 
     /// When the card next needs a step, if nothing reaches it before. `None` means that it is
-    /// idle, and the time of the last step that it has work now.
+    /// idle, and zero that it has work now.
     pub fn next_deadline(&self) -> Option<Duration> {
-        let deadline = if self.schedule.ready.is_empty() {
-            let timer = self.schedule.timers.first().map(|&(deadline, _)| deadline);
-            timer.into_iter().chain(self.port.next_deadline()).min()?
-        } else {
-            self.now
-        };
-        Some(Duration::from_nanos(deadline))
+        if !self.schedule.ready.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        let timer = self.schedule.timers.first().map(|&(deadline, _)| deadline);
+        let deadline = timer.into_iter().chain(self.port.next_deadline()).min();
+        deadline.map(Duration::from_nanos)
     }
 
     /// Takes the oldest event. Any call that changes the card may add some, and they are kept

@@ -6,6 +6,8 @@ mod receive;
 mod regions;
 mod ring;
 mod send_wqe;
+mod sg_list;
+mod span;
 mod work_queue;
 
 use alloc::collections::VecDeque;
@@ -14,9 +16,11 @@ use alloc::vec::Vec;
 pub(crate) use completion::{Completion, Finished, ReceiveStatus, Received, SendStatus};
 pub(crate) use cq::{Cnq, Cq};
 pub(crate) use receive::{Origin, ReceiveWqe, Srq, TakeError, receive_wqe_size};
-pub(crate) use regions::{Domain, FastRegion, MemoryError, Regions, SgList};
+pub(crate) use regions::{Domain, FastRegion, Regions};
 pub(crate) use ring::RingMemory;
 pub(crate) use send_wqe::{Data, Request, SendWqe, Transfer, WqeError, WqeType};
+pub(crate) use sg_list::SgList;
+pub(crate) use span::MemoryError;
 pub(crate) use work_queue::WorkQueue;
 
 use crate::faults::Injector;

@@ -3,6 +3,7 @@
 //! Sequence numbers are kept in 64 bits, where they never wrap, and are cut to 24 on the wire.
 
 mod answers;
+mod execute;
 mod requester;
 mod responder;
 mod responses;

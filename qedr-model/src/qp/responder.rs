@@ -1,18 +1,16 @@
-//! The responder's way in: it checks requests and carries them out. `answers` sends what they are
-//! owed.
+//! The responder's state, and its check of each request's place in the sequence. `execute` carries
+//! requests out, and `answers` sends what they are owed.
 
 use alloc::collections::VecDeque;
 
-use super::answers::{Reply, ReplyData};
+use super::answers::Reply;
+use super::execute::Refusal;
 use super::{Connection, Failure};
 use crate::host::{
-    Completion, Domain, Finished, Host, Origin, ReceiveStatus, ReceiveWqe, Received, TakeError,
-    WorkQueue,
+    Completion, Domain, Finished, Host, Origin, ReceiveStatus, ReceiveWqe, Received, WorkQueue,
 };
-use crate::layout::doorbell::PRODUCER;
-use crate::layout::{ATOMIC_SIZE, MAX_MESSAGE};
-use crate::wire::{Headers, Nak, Operation, PSN_MASK, Syndrome, Trailer};
-use crate::{Access, Bus, CqId, Doorbell, QpEvent, SrqId, XrcdId};
+use crate::wire::{Headers, Nak, PSN_MASK, Syndrome};
+use crate::{Bus, CqId, SrqId, XrcdId};
 
 /// The number of sequence numbers on the wire. The half behind the expected one are duplicates.
 const PSN_SPACE: u64 = PSN_MASK as u64 + 1;
@@ -41,16 +39,8 @@ impl Source {
     }
 }
 
-/// What a request may reach: the QP's domain and CQ, or for XRC those of the SRQ that it names.
-#[derive(Clone, Copy)]
-struct Target {
-    domain: Domain,
-    cq: CqId,
-    srq: Option<SrqId>,
-}
-
 /// The message that has begun to arrive.
-enum Message {
+pub(super) enum Message {
     None,
     Send {
         receive: ReceiveWqe,
@@ -64,59 +54,12 @@ enum Message {
     },
 }
 
-/// Why a request is not carried out.
-enum Refusal {
-    NotReady,
-    /// The QP fails. The status goes to the receive in use; without one, the event is raised.
-    Fatal(Nak, ReceiveStatus, QpEvent),
-}
-
-impl Refusal {
-    const INVALID: Self = Self::invalid(QpEvent::InvalidRequest);
-    const ACCESS: Self = Self::Fatal(
-        Nak::Access,
-        ReceiveStatus::Flushed,
-        QpEvent::AccessViolation,
-    );
-    const OPERATIONAL: Self = Self::Fatal(
-        Nak::Operational,
-        ReceiveStatus::LocalProtection,
-        QpEvent::Catastrophic,
-    );
-    const TOO_LONG: Self = Self::Fatal(
-        Nak::InvalidRequest,
-        ReceiveStatus::LocalLength,
-        QpEvent::InvalidRequest,
-    );
-    const BAD_INVALIDATE: Self = Self::Fatal(
-        Nak::Access,
-        ReceiveStatus::MemoryManagement,
-        QpEvent::AccessViolation,
-    );
-
-    const fn invalid(event: QpEvent) -> Self {
-        Self::Fatal(
-            Nak::InvalidRequest,
-            ReceiveStatus::RemoteInvalidRequest,
-            event,
-        )
-    }
-}
-
-fn require(condition: bool) -> Result<(), Refusal> {
-    if condition {
-        Ok(())
-    } else {
-        Err(Refusal::INVALID)
-    }
-}
-
 pub(super) struct Responder {
     pub source: Source,
     pub expected: u64,
     /// The number of messages finished.
     pub msn: u32,
-    message: Message,
+    pub message: Message,
     /// Whether `expected` has been NAKed. Packets beyond it are then dropped in silence.
     nak_given: bool,
 
@@ -199,244 +142,6 @@ impl Responder {
         (self.nak_due, self.nak_given) = (Some((self.expected, syndrome)), true);
     }
 
-    #[inline]
-    fn execute(
-        &mut self,
-        host: &mut Host<impl Bus>,
-        connection: &Connection,
-        headers: &Headers,
-        data: &[u8],
-    ) -> Result<(), Refusal> {
-        let opcode = headers.opcode;
-        let target = self.target(host, headers)?;
-        require(opcode.first == matches!(self.message, Message::None))?;
-        require(match (opcode.first, opcode.last) {
-            (_, false) => data.len() == connection.mtu(),
-            (first, true) => data.len() <= connection.mtu() && (first || !data.is_empty()),
-        })?;
-        match opcode.operation {
-            Operation::Send => self.place_send(host, connection, target, headers, data)?,
-            Operation::Write => self.place_write(host, connection, target, headers, data)?,
-            _ => return self.prepare_reply(host, connection, target.domain.remote(), headers),
-        }
-        self.msn = self.msn.wrapping_add(opcode.last.into());
-        self.last_placed = (self.expected, self.msn);
-        self.ack_due |= headers.ack_request || !self.held.is_empty();
-        self.expected += 1;
-        Ok(())
-    }
-
-    #[inline]
-    fn target<B>(&self, host: &Host<B>, headers: &Headers) -> Result<Target, Refusal> {
-        let xrcd = match self.source {
-            Source::Own { domain, cq, .. } => {
-                return Ok(Target {
-                    domain,
-                    cq,
-                    srq: None,
-                });
-            }
-            Source::Shared { srq, domain, cq } => {
-                return Ok(Target {
-                    domain,
-                    cq,
-                    srq: Some(srq),
-                });
-            }
-            Source::Xrc(xrcd) => xrcd,
-        };
-        match host
-            .srqs
-            .get(headers.xrc_srq)
-            .and_then(|srq| Some((srq, srq.params.xrc?)))
-        {
-            Some((srq, (own, cq))) if own == xrcd => Ok(Target {
-                domain: srq.domain(),
-                cq,
-                srq: Some(SrqId(headers.xrc_srq as u16)),
-            }),
-            Some(_) => Err(Refusal::invalid(QpEvent::XrcDomainViolation)),
-            None => Err(Refusal::invalid(QpEvent::InvalidXrcSrq)),
-        }
-    }
-
-    #[inline]
-    fn take_receive(
-        &mut self,
-        host: &mut Host<impl Bus>,
-        connection: &Connection,
-        target: Target,
-    ) -> Result<ReceiveWqe, Refusal> {
-        let taken = match (self.source.queue(), target.srq) {
-            (Some(queue), _) => {
-                if queue.waiting() == 0
-                    && let Some(Doorbell::Receive(value)) = host.bus.late_doorbell(queue.name)
-                {
-                    let producer = PRODUCER.get(&value.to_le_bytes()) as u16;
-                    let announced = queue.announce(host, producer, None, connection.checks);
-                    announced.map_err(|_| Refusal::OPERATIONAL)?;
-                }
-                host.take_own_receive(queue, target.domain, target.cq)
-            }
-            (None, Some(srq)) => host.take_shared_receive(srq, target.cq),
-            (None, None) => Err(TakeError::Broken),
-        };
-        taken.map_err(|error| match error {
-            TakeError::Empty => Refusal::NotReady,
-            TakeError::Broken => Refusal::OPERATIONAL,
-        })
-    }
-
-    #[inline]
-    fn place_send(
-        &mut self,
-        host: &mut Host<impl Bus>,
-        connection: &Connection,
-        target: Target,
-        headers: &Headers,
-        data: &[u8],
-    ) -> Result<(), Refusal> {
-        if headers.opcode.first {
-            let receive = self.take_receive(host, connection, target)?;
-            self.message = Message::Send { receive, length: 0 };
-        }
-        let Message::Send { receive, length } = &mut self.message else {
-            return Err(Refusal::INVALID);
-        };
-        let end = u64::from(*length) + data.len() as u64;
-        if end > receive.buffers.length().min(MAX_MESSAGE) {
-            return Err(Refusal::TOO_LONG);
-        }
-        let placed = host.regions.scatter(
-            &mut host.bus,
-            receive.domain,
-            &receive.buffers,
-            *length,
-            data,
-        );
-        placed.map_err(|_| Refusal::OPERATIONAL)?;
-        *length = end as u32;
-        if headers.opcode.trailer == Trailer::Invalidate {
-            let invalidated = host.regions.invalidate(target.domain.pd, headers.trailer);
-            invalidated.map_err(|_| Refusal::BAD_INVALIDATE)?;
-        }
-        if headers.opcode.last {
-            let completion = received(connection, receive, headers, *length);
-            self.held.push_back((self.expected, completion));
-            self.message = Message::None;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn place_write(
-        &mut self,
-        host: &mut Host<impl Bus>,
-        connection: &Connection,
-        target: Target,
-        headers: &Headers,
-        data: &[u8],
-    ) -> Result<(), Refusal> {
-        const RIGHT: Access = Access::REMOTE_WRITE;
-        let (address, key, length, left) = match self.message {
-            Message::None => (headers.address, headers.key, headers.length, headers.length),
-            Message::Write {
-                address,
-                key,
-                length,
-                left,
-            } => (address, key, length, left),
-            Message::Send { .. } => return Err(Refusal::INVALID),
-        };
-        let (size, last) = (data.len() as u32, headers.opcode.last);
-        require(connection.access.contains(RIGHT) && u64::from(length) <= MAX_MESSAGE)?;
-        require(if last { size == left } else { size < left })?;
-        // Checking all that is left refuses a write that would overrun before it changes a byte.
-        let span = host
-            .regions
-            .resolve(target.domain.remote(), key, address, left.into(), RIGHT);
-        let span = span.map_err(|_| Refusal::ACCESS)?;
-
-        if headers.opcode.takes_receive() {
-            let receive = self.take_receive(host, connection, target)?;
-            self.message = Message::Send { receive, length };
-        }
-        span.write(&mut host.bus, data)
-            .map_err(|_| Refusal::OPERATIONAL)?;
-        if let Message::Send { receive, .. } = &self.message {
-            self.held.push_back((
-                self.expected,
-                received(connection, receive, headers, length),
-            ));
-        }
-        self.message = match last {
-            true => Message::None,
-            false => Message::Write {
-                address: address + u64::from(size),
-                key,
-                length,
-                left: left - size,
-            },
-        };
-        Ok(())
-    }
-
-    /// Checks a read, or carries out an atomic, and queues its reply.
-    fn prepare_reply(
-        &mut self,
-        host: &mut Host<impl Bus>,
-        connection: &Connection,
-        domain: Domain,
-        headers: &Headers,
-    ) -> Result<(), Refusal> {
-        let &Headers { address, key, .. } = headers;
-        let atomic = headers.opcode.operation.is_atomic();
-        let (right, length) = match atomic {
-            true => (Access::REMOTE_ATOMIC, ATOMIC_SIZE as u32),
-            false => (Access::REMOTE_READ, headers.length),
-        };
-        require(connection.access.contains(right) && u64::from(length) <= MAX_MESSAGE)?;
-        require(!atomic || address.is_multiple_of(ATOMIC_SIZE as u64))?;
-        while self.replies.len() >= connection.max_reads_in {
-            require(
-                self.replies
-                    .pop_front_if(|oldest| oldest.delivered)
-                    .is_some(),
-            )?;
-        }
-        let span = host
-            .regions
-            .resolve(domain, key, address, length.into(), right);
-        let span = span.map_err(|_| Refusal::ACCESS)?;
-
-        let data = if atomic {
-            let mut word = [0; ATOMIC_SIZE];
-            span.read(&mut host.bus, &mut word)
-                .map_err(|_| Refusal::OPERATIONAL)?;
-            let original = u64::from_ne_bytes(word);
-            let new = match headers.opcode.operation {
-                Operation::FetchAdd => Some(original.wrapping_add(headers.operand)),
-                _ => (original == headers.compare).then_some(headers.operand),
-            };
-            if let Some(new) = new {
-                span.write(&mut host.bus, &new.to_ne_bytes())
-                    .map_err(|_| Refusal::OPERATIONAL)?;
-            }
-            ReplyData::Atomic { original }
-        } else {
-            ReplyData::Read {
-                domain,
-                address,
-                key,
-                length,
-            }
-        };
-        let psns = self.expected..self.expected + u64::from(connection.packets(length));
-        (self.expected, self.msn) = (psns.end, self.msn.wrapping_add(1));
-        self.replies.push_back(Reply::new(psns, self.msn, data));
-        Ok(())
-    }
-
     /// Ends the message under way. Returns whether it had a receive, which gets the status.
     pub fn abort_message(&mut self, connection: &Connection, status: ReceiveStatus) -> bool {
         let Message::Send { receive, .. } = core::mem::replace(&mut self.message, Message::None)
@@ -457,23 +162,4 @@ impl Responder {
         self.held
             .retain(|(_, held)| !matches!(held.finished, Finished::Receive(from, _) if lost(from)));
     }
-}
-
-/// The completion of a receive whose message ends with these headers.
-#[inline]
-fn received(
-    connection: &Connection,
-    receive: &ReceiveWqe,
-    headers: &Headers,
-    length: u32,
-) -> Completion {
-    let received = Received {
-        length,
-        trailer: headers.opcode.trailer,
-        trailer_value: headers.trailer,
-        rdma_write: headers.opcode.operation == Operation::Write,
-        solicited: headers.solicited,
-    };
-    let finished = Finished::Receive(receive.origin, received);
-    connection.completion(receive.cq, ReceiveStatus::Success as u8, finished)
 }

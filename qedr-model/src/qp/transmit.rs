@@ -198,13 +198,9 @@ impl Requester {
         let offset = index << connection.mtu_log;
         let left = transfer.length - offset;
 
-        let (mut headers, psns, size);
-        if transfer.operation.returns_data() {
-            (headers, psns, size) = (
-                transfer.headers(connection.xrc, true, true),
-                request.part_end(index) - index,
-                0,
-            );
+        let (mut headers, psns, size) = if transfer.operation.returns_data() {
+            let mut headers = transfer.headers(connection.xrc, true, true);
+            let psns = request.part_end(index) - index;
             let too_many = self.read_ends.len() >= connection.max_reads_out.max(1);
             if too_many || in_flight != 0 && in_flight + psns > window {
                 return Err(Stop::Wait);
@@ -214,10 +210,12 @@ impl Requester {
                 headers.length = left.min(psns << connection.mtu_log);
             }
             self.read_ends.push_back(self.next_psn + u64::from(psns));
+            (headers, psns, 0)
         } else {
-            headers = transfer.headers(connection.xrc, index == 0, index + 1 == request.packets);
-            (psns, size) = (1, connection.mtu().min(left as usize));
-        }
+            let headers =
+                transfer.headers(connection.xrc, index == 0, index + 1 == request.packets);
+            (headers, 1, connection.mtu().min(left as usize))
+        };
         let probe = headers.opcode.takes_receive() && request.receives_before >= self.receive_limit;
         // Asking halfway too lets the window reopen before it has closed.
         let window_mark = in_flight + 1 == window || in_flight + 1 == window / 2;

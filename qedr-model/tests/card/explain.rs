@@ -2,7 +2,7 @@
 
 use qedr_model::explain::{ExplainError, Layout, explain};
 
-use crate::checker::{enhanced, legacy};
+use crate::dpm::{enhanced, legacy};
 use crate::rig::*;
 
 const BUFFER: Buffer = Buffer {
