@@ -1,1 +1,218 @@
-//! A preloaded stand-in for the qedr kernel driver, backed by a software card.
+//! The library that `qedr run` preloads. It takes libc's calls on `/dev/infiniband/uverbs0` to the
+//! `qedr` process, which stands in for the kernel and runs the card.
+//!
+//! It starts no thread and keeps no descriptor or lock, so `fork` and `exec` need no care.
+#![cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "each export has the contract of its namesake in libc"
+)]
+
+mod device;
+mod link;
+#[macro_use]
+mod next;
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
+use std::os::fd::AsRawFd;
+
+use libc::{off_t, stat as Stat};
+use qedr_preload_wire::Message;
+use rustix::io::Errno;
+
+/// A character device that anyone may use, whose attributes the device node borrows.
+const NULL_DEVICE: &CStr = c"/dev/null";
+
+/// Sets `errno` and returns -1 on failure, as libc does.
+fn to_c(result: Result<u64, Errno>) -> i64 {
+    result.map_or_else(
+        |errno| {
+            // SAFETY: libc returns the address of this thread's errno.
+            unsafe { *libc::__errno_location() = errno.raw_os_error() };
+            -1
+        },
+        |value| value as i64,
+    )
+}
+
+/// Makes a call on `fd` if it is a device file. Otherwise libc's failure stands.
+fn retry_on_device(fd: c_int, call: impl FnOnce(u64) -> Message) -> i64 {
+    device::file_inode(fd).map_or(-1, |file| to_c(link::call(call(file)).map(|done| done.0)))
+}
+
+/// Variadic functions are defined with their optional argument as a fixed one, which the calling
+/// conventions of 64-bit Linux pass in the same register.
+macro_rules! open_functions {
+    ($($name:ident($($directory:ident)?),)*) => {$(
+        /// Opens the device, or passes the call on.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C-unwind" fn $name(
+            $($directory: c_int,)? path: *const c_char, flags: c_int, mode: c_uint,
+        ) -> c_int {
+            // SAFETY: the caller keeps libc's contract, so `path` is null or a C string.
+            unsafe {
+                if device::is_node(path) {
+                    return to_c(device::open(flags)) as c_int;
+                }
+                next!($name: fn($($directory: c_int,)? *const c_char, c_int, ...) -> c_int)(
+                    $($directory,)? path, flags, mode,
+                )
+            }
+        }
+    )*};
+}
+
+open_functions! {
+    open(), open64(), __open_2(), __open64_2(), openat(directory), openat64(directory),
+}
+
+/// Programs built for glibc before 2.33 call the forms that take a version.
+macro_rules! stat_functions {
+    ($($by_path:ident, $by_fd:ident($($version:ident)?),)*) => {$(
+        /// Describes the device node, or passes the call on.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C-unwind" fn $by_path(
+            $($version: c_int,)? path: *const c_char, status: *mut Stat,
+        ) -> c_int {
+            // SAFETY: the caller keeps libc's contract, and libc fills `status` when it succeeds.
+            unsafe {
+                let is_node = device::is_node(path);
+                let path = if is_node { NULL_DEVICE.as_ptr() } else { path };
+                let real = next!($by_path: fn($($version: c_int,)? *const c_char, *mut Stat) -> c_int);
+                let result = real($($version,)? path, status);
+                if result == 0 && is_node {
+                    device::describe(&mut *status);
+                }
+                result
+            }
+        }
+
+        /// Describes a device file as the character device that it stands for.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C-unwind" fn $by_fd(
+            $($version: c_int,)? fd: c_int, status: *mut Stat,
+        ) -> c_int {
+            // SAFETY: the caller keeps libc's contract, and libc fills `status` when it succeeds.
+            unsafe {
+                let real = next!($by_fd: fn($($version: c_int,)? c_int, *mut Stat) -> c_int);
+                let result = real($($version,)? fd, status);
+                if result == 0 && device::is_file_mode((*status).st_mode) {
+                    device::describe(&mut *status);
+                }
+                result
+            }
+        }
+    )*};
+}
+
+stat_functions! {
+    stat, fstat(),
+    stat64, fstat64(),
+    __xstat, __fxstat(version),
+    __xstat64, __fxstat64(version),
+}
+
+macro_rules! mmap_functions {
+    ($($name:ident),*) => {$(
+        /// Maps the doorbell page or a doorbell record, or passes the call on.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C-unwind" fn $name(
+            at: *mut c_void, len: usize, protection: c_int, flags: c_int, fd: c_int, offset: off_t,
+        ) -> *mut c_void {
+            // SAFETY: that is libc's type, and the caller keeps its contract.
+            let map = |fd| unsafe {
+                next!($name: fn(*mut c_void, usize, c_int, c_int, c_int, off_t) -> *mut c_void)(
+                    at, len, protection, flags, fd, offset,
+                )
+            };
+            let mapping = map(fd);
+            if mapping != libc::MAP_FAILED {
+                return mapping;
+            }
+            match device::file_inode(fd).map(|file| device::backing(file, offset, len, flags)) {
+                Some(Ok(backing)) => map(backing.as_raw_fd()),
+                Some(Err(errno)) => to_c(Err(errno)) as *mut c_void,
+                None => mapping,
+            }
+        }
+    )*};
+}
+
+mmap_functions!(mmap, mmap64);
+
+/// Grants access to the device node, or passes the call on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn access(path: *const c_char, mode: c_int) -> c_int {
+    // SAFETY: the caller keeps libc's contract, so `path` is null or a C string.
+    unsafe {
+        let is_node = device::is_node(path);
+        let path = if is_node { NULL_DEVICE.as_ptr() } else { path };
+        next!(access: fn(*const c_char, c_int) -> c_int)(path, mode)
+    }
+}
+
+/// Runs a command on the device, or passes the call on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) -> c_int {
+    // SAFETY: that is libc's type, and the caller keeps its contract.
+    match unsafe { next!(ioctl: fn(c_int, c_ulong, ...) -> c_int)(fd, request, argument) } {
+        -1 => retry_on_device(fd, |file| Message::Ioctl {
+            file,
+            request,
+            argument: argument as u64,
+        }) as c_int,
+        result => result,
+    }
+}
+
+/// Runs a command on the device, or passes the call on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
+    // SAFETY: that is libc's type, and the caller keeps its contract.
+    match unsafe { next!(static WRITE: fn(c_int, *const c_void, usize) -> isize)(fd, buffer, len) }
+    {
+        -1 => retry_on_device(fd, |file| Message::Write {
+            file,
+            buffer: buffer as u64,
+            len: len as u64,
+        }) as isize,
+        written => written,
+    }
+}
+
+/// Closes a descriptor. After a device file's last, the card has let go of the program's memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
+    let was_device = device::file_inode(fd).is_some();
+    // SAFETY: that is libc's type, and the caller keeps its contract.
+    let result = unsafe { next!(static CLOSE: fn(c_int) -> c_int)(fd) };
+    if was_device {
+        // If the card has gone, there is nothing to wait for.
+        let _ = link::call(Message::Closed {});
+    }
+    result
+}
+
+/// Refuses RDMA netlink, which would list the machine's real devices in place of ours.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
+    if (family, protocol) == (libc::AF_NETLINK, libc::NETLINK_RDMA) {
+        return to_c(Err(Errno::PROTONOSUPPORT)) as c_int;
+    }
+    // SAFETY: that is libc's type, and the caller keeps its contract.
+    unsafe { next!(socket: fn(c_int, c_int, c_int) -> c_int)(family, kind, protocol) }
+}
+
+/// Looks `write` and `close` up at load time: signal handlers call them, and `dlsym` takes a lock.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static RESOLVE_EARLY: extern "C" fn() = {
+    extern "C" fn resolve() {
+        WRITE.address();
+        CLOSE.address();
+    }
+    resolve
+};
+
+static WRITE: next::Symbol = next::Symbol::new("write\0");
+static CLOSE: next::Symbol = next::Symbol::new("close\0");

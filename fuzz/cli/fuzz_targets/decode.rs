@@ -1,0 +1,55 @@
+//! `qedr decode` survives any file, and reads any bytes back from each kind of dump.
+#![no_main]
+
+#[path = "../../../qedr-cli/src/decode/input/mod.rs"]
+mod input;
+
+use input::GroupOrder;
+use qedr_model::explain::{Layout, explain};
+
+const LAYOUTS: [Layout; 6] = [
+    Layout::SendQueue,
+    Layout::ReceiveQueue,
+    Layout::SharedReceiveQueue,
+    Layout::CompletionQueue,
+    Layout::Doorbell,
+    Layout::Dpm,
+];
+const ORDERS: [Option<GroupOrder>; 3] = [None, Some(GroupOrder::Bytes), Some(GroupOrder::Words)];
+/// A `*` can ask for megabytes, whose explanation would only slow the fuzzer.
+const LONGEST_EXPLAINED: usize = 8192;
+const BYTES_PER_LINE: usize = 16;
+
+/// A dump whose lines `format` makes from an offset, the groups of hex, and the text column.
+fn dump(bytes: &[u8], group: usize, format: fn(usize, &str, &str) -> String) -> String {
+    let line = |(index, line): (usize, &[u8])| {
+        let hex = |group: &[u8]| group.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let groups: Vec<_> = line.chunks(group).map(hex).collect();
+        let show = |&byte: &u8| if matches!(byte, b' '..=b'~') { char::from(byte) } else { '.' };
+        format(index * BYTES_PER_LINE, &groups.join(" "), &line.iter().map(show).collect::<String>())
+    };
+    bytes.chunks(BYTES_PER_LINE).enumerate().map(line).collect()
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let [choice, file @ ..] = data else { return };
+    let choice = usize::from(*choice);
+    if let Ok(bytes) = input::parse(file, ORDERS[choice / LAYOUTS.len() % ORDERS.len()]) {
+        let bytes = &bytes[..bytes.len().min(LONGEST_EXPLAINED)];
+        match explain(LAYOUTS[choice % LAYOUTS.len()], bytes) {
+            Ok(explanation) => drop(explanation.to_string()),
+            Err(error) => assert!(!error.to_string().is_empty()),
+        }
+    }
+
+    // Everything that can be decoded is a whole number of 32-bit words.
+    let bytes = &file[..file.len() & !3];
+    for text in [
+        dump(bytes, 1, |_, hex, _| format!("{hex}\n")),
+        dump(bytes, 2, |offset, hex, text| format!("{offset:08x}: {hex:39}  {text}\n")),
+        dump(bytes, 1, |offset, hex, text| format!("{offset:08x}  {hex:48}  |{text}|\n")),
+    ] {
+        let parsed = input::parse(text.as_bytes(), None).unwrap_or_default();
+        assert_eq!(parsed, bytes, "{text}");
+    }
+});

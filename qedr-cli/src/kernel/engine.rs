@@ -1,0 +1,189 @@
+//! Keeps the card moving.
+//!
+//! A doorbell makes no system call, so the card has to poll for it, often on a core that a program
+//! is polling on too. It therefore never spins: it naps, briefly just after some activity and for
+//! longer as that recedes. Packets end a nap at once.
+
+use std::num::NonZero;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use qedr_model::{Event, QpEvent, Queue};
+use qedr_uverbs_abi::event;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+
+use super::Kernel;
+use super::events::Source;
+
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(4);
+/// A nap lasts this fraction of the time since the last activity.
+const IDLE_TIME_PER_NAP: u32 = 16;
+/// With thousands of queues a look takes long, and the naps grow to match.
+const NAP_PER_IDLE_LOOK: u32 = 16;
+/// Below this, a slow look is not worth a longer nap.
+const QUICK_LOOK: Duration = Duration::from_micros(50);
+/// The least that Linux allows.
+const TIME_SLICE: Duration = Duration::from_micros(100);
+const MAX_FINDINGS_SHOWN: usize = 100;
+
+/// The kernel, as its threads share it.
+pub struct Engine {
+    kernel: Mutex<Kernel>,
+    alarm: OwnedFd,
+    /// Copies of the port's socket and of the kernel's `hangups`, to wait on without the lock.
+    socket: OwnedFd,
+    hangups: OwnedFd,
+}
+
+impl Engine {
+    pub fn new(kernel: Kernel) -> std::io::Result<Self> {
+        Ok(Self {
+            alarm: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            socket: kernel.port.as_fd().try_clone_to_owned()?,
+            hangups: kernel.hangups.try_clone()?,
+            kernel: Mutex::new(kernel),
+        })
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Kernel> {
+        self.kernel.lock()
+    }
+
+    /// Ends the sleep that the card takes while no device file is open.
+    pub(super) fn wake(&self) {
+        // This fails only when the alarm is already set.
+        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    }
+
+    pub fn run(&self) -> ! {
+        ask_for_prompt_wakeups();
+        let sources = [&self.hangups, &self.alarm, &self.socket];
+        let mut waits = sources.map(|source| PollFd::new(source, PollFlags::IN));
+        loop {
+            let [hung_up, woken, _] = waits.each_ref().map(|wait| !wait.revents().is_empty());
+            if woken {
+                let _ = rustix::io::read(&self.alarm, &mut [0; size_of::<u64>()]);
+            }
+            let mut kernel = self.lock();
+            if hung_up {
+                kernel.release_closed_files();
+            }
+            let nap = kernel.work().and_then(|nap| Timespec::try_from(nap).ok());
+            MutexGuard::unlock_fair(kernel);
+            // An interrupted nap is only a short one.
+            let _ = rustix::event::poll(&mut waits, nap.as_ref());
+        }
+    }
+}
+
+/// Asks for precise timers, and for a short time slice, with which Linux 6.12 and later let this
+/// thread interrupt a polling program. Neither needs privileges, and the card works without them.
+fn ask_for_prompt_wakeups() {
+    let _ = rustix::thread::set_current_timer_slack(Some(NonZero::<u64>::MIN));
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: `sched_attr` is plain data, and both calls are given its true size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &mut attributes, size, 0) == 0 {
+            attributes.sched_runtime = TIME_SLICE.as_nanos() as u64;
+            libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
+        }
+    }
+}
+
+impl Kernel {
+    /// Does one round of the card's work, and says how long to nap: for ever if `None`.
+    fn work(&mut self) -> Option<Duration> {
+        let received = self.port.receive(|packet| self.card.receive(packet));
+        let look_began = Instant::now();
+        let doorbells = self.card.bus_mut().records.take_all();
+        let look = look_began.elapsed();
+        let was_due = self.time_to_deadline().is_some_and(|left| left.is_zero());
+        let active = received || was_due || !doorbells.is_empty();
+        doorbells
+            .into_iter()
+            .for_each(|doorbell| self.card.doorbell(doorbell));
+        self.step();
+
+        let nap = if active {
+            self.last_activity = Instant::now();
+            SHORTEST_NAP
+        } else {
+            let by_idleness = self.last_activity.elapsed() / IDLE_TIME_PER_NAP;
+            let by_cost = look.saturating_sub(QUICK_LOOK).min(LONGEST_NAP) * NAP_PER_IDLE_LOOK;
+            by_idleness.clamp(SHORTEST_NAP, LONGEST_NAP).max(by_cost)
+        };
+        let nap = (!self.files.is_empty()).then_some(nap);
+        nap.into_iter().chain(self.time_to_deadline()).min()
+    }
+
+    fn time_to_deadline(&self) -> Option<Duration> {
+        Some(
+            self.card
+                .next_deadline()?
+                .saturating_sub(self.started.elapsed()),
+        )
+    }
+
+    /// Acts on the doorbells that a program rang before its command, as a card would have by now.
+    pub(super) fn catch_up(&mut self, queues: &[Queue]) {
+        for &queue in queues {
+            if let Some(doorbell) = self.card.bus_mut().records.take(queue) {
+                self.card.doorbell(doorbell);
+            }
+        }
+        self.last_activity = Instant::now();
+        self.step();
+    }
+
+    pub(super) fn step(&mut self) {
+        self.pass_events_on();
+        self.card.step(self.started.elapsed(), &mut self.port);
+        self.pass_events_on();
+        self.events.retry_backlog();
+        while let Some(finding) = self.card.next_finding() {
+            self.findings += 1;
+            match self.findings {
+                ..MAX_FINDINGS_SHOWN => report!("driver mistake: {finding}"),
+                MAX_FINDINGS_SHOWN => report!("further driver mistakes are not shown"),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn pass_events_on(&mut self) {
+        let mut lost_doorbell = false;
+        while let Some(event) = self.card.next_event() {
+            match event {
+                Event::Completion { cq, .. } => self.events.raise(Source::Completion(cq), 0),
+                Event::CqOverflow { cq, .. } => self.events.raise(Source::Cq(cq), event::CQ_ERR),
+                Event::Qp { qp, event, .. } => self.events.raise(Source::Qp(qp), qp_event(event)),
+                Event::SrqLimit { srq } => {
+                    self.events
+                        .raise(Source::Srq(srq), event::SRQ_LIMIT_REACHED);
+                }
+                Event::DoorbellOverflow => lost_doorbell = true,
+                _ => {}
+            }
+        }
+        // A replay may be lost in turn. Its event waits for the next step, so this always ends.
+        if lost_doorbell {
+            for doorbell in self.card.bus().records.replay() {
+                self.card.doorbell(doorbell);
+            }
+        }
+    }
+}
+
+fn qp_event(event: QpEvent) -> u32 {
+    match event {
+        QpEvent::Drained => event::SQ_DRAINED,
+        QpEvent::InvalidRequest => event::QP_REQ_ERR,
+        QpEvent::AccessViolation | QpEvent::XrcDomainViolation | QpEvent::InvalidXrcSrq => {
+            event::QP_ACCESS_ERR
+        }
+        _ => event::QP_FATAL,
+    }
+}

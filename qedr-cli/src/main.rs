@@ -1,0 +1,51 @@
+//! The `qedr` command.
+
+/// Tells the user something on standard error. Unlike `eprintln!`, it survives a closed one.
+macro_rules! report {
+    ($($arguments:tt)*) => {{
+        use std::io::Write as _;
+        let line = format!("qedr: {}\n", format_args!($($arguments)*));
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }};
+}
+
+mod card;
+mod decode;
+mod info;
+mod kernel;
+mod libraries;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Tools for the Rust driver of QLogic and Marvell FastLinQ RDMA cards
+#[derive(Parser)]
+#[command(name = "qedr", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a verbs program on a software card
+    Run(Box<run::Options>),
+    /// List the RDMA devices and the provider that serves each, or say what is wrong
+    Info(info::Options),
+    /// Explain a WQE, CQE, doorbell or ring field by field
+    Decode(decode::Options),
+}
+
+fn main() -> ExitCode {
+    let (result, failure) = match Arguments::parse().command {
+        Command::Run(options) => (run::run(&options), run::FAILURE.into()),
+        Command::Info(options) => (info::run(&options), ExitCode::FAILURE),
+        Command::Decode(options) => (decode::run(&options), ExitCode::FAILURE),
+    };
+    result.unwrap_or_else(|error| {
+        report!("{error:#}");
+        failure
+    })
+}

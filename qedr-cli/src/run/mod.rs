@@ -1,0 +1,139 @@
+//! `qedr run`: gives a program a software card for as long as it runs.
+
+mod faults;
+mod program;
+mod stage;
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use qedr_preload_wire::Provider;
+
+use crate::card::Port;
+use crate::kernel::engine::Engine;
+use crate::kernel::{Kernel, Service, server};
+use program::Supervisor;
+use stage::Stage;
+
+/// The status when `qedr run` itself fails, as with `env` and `timeout`.
+pub const FAILURE: u8 = 125;
+
+#[derive(Args)]
+pub struct Options {
+    /// The libibverbs provider that must serve the device
+    #[arg(long, value_enum, default_value_t = Choice::Rust)]
+    provider: Choice,
+    /// The card's IPv4 or IPv6 address [default: a loopback address of its own]
+    #[arg(long, value_name = "IP")]
+    address: Option<IpAddr>,
+    /// Write the card's packets to a capture that Wireshark reads
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// Print the card's counters to standard error at exit
+    #[arg(long)]
+    stats: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    program: Vec<OsString>,
+    #[command(flatten)]
+    faults: faults::Options,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Choice {
+    /// This project's
+    Rust,
+    /// rdma-core's
+    Stock,
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let provider = match options.provider {
+        Choice::Rust => Provider::Rust,
+        Choice::Stock => Provider::Stock,
+    };
+    let supervisor = Supervisor::new()?;
+    let mut port = Port::open(options.address)?;
+    let stage = Stage::new(&port, provider)?;
+    if let Some(path) = &options.pcap {
+        port.start_capture(path)?;
+    }
+    let engine = start(
+        Kernel::new(port, provider, &options.faults.to_model())?,
+        &stage,
+    )?;
+
+    let mut command = stage.command(&options.program[0]);
+    let status = supervisor.run(command.args(&options.program[1..]))?;
+    if options.stats {
+        report!("the card's counters\n{}", engine.lock().counters());
+    }
+    engine.lock().finish()?;
+    check_service(&engine, &stage, provider)?;
+    Ok(status.into())
+}
+
+/// Starts the threads, which last until the process ends.
+fn start(kernel: Kernel, stage: &Stage) -> Result<Arc<Engine>> {
+    // Without one of its threads the card would leave the program waiting for ever.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::exit(FAILURE.into());
+    }));
+    let engine = Arc::new(Engine::new(kernel)?);
+    let listener = server::listen(&stage.socket()).context("cannot make the card's socket")?;
+    let thread = |name: &str| std::thread::Builder::new().name(name.into());
+    for _ in 0..server::THREADS {
+        let (engine, listener) = (engine.clone(), listener.try_clone()?);
+        thread("qedr-kernel").spawn(move || server::serve(&engine, &listener))?;
+    }
+    let card = engine.clone();
+    thread("qedr-card").spawn(move || card.run())?;
+    Ok(engine)
+}
+
+/// libibverbs falls back to another provider, or to no device, without a word.
+fn check_service(engine: &Engine, stage: &Stage, asked: Provider) -> Result<()> {
+    let service = engine.lock().service();
+    match service {
+        Service::AsAsked => Ok(()),
+        Service::Usurped(Provider::Stock) => bail!(
+            "libibverbs gave qedr0 to the stock provider, not to the Rust one. Either the program \
+             loads the stock provider first or drops RDMAV_DRIVERS, or its libibverbs is of a \
+             release that the Rust provider does not know; `qedr run -- qedr info` says more"
+        ),
+        Service::Usurped(Provider::Rust) => bail!(
+            "libibverbs gave qedr0 to the Rust provider, not to the stock one. Either the program \
+             loads the Rust provider first, or the stock one (ibverbs-providers) is not installed"
+        ),
+        // The program may not have wanted the device. See whether it could have had it.
+        Service::Unused => {
+            let mut probe = stage.command(std::env::current_exe()?.as_os_str());
+            let probe = probe
+                .args(["info", "--probe"])
+                .stdin(Stdio::null())
+                .output()?;
+            if engine.lock().service() != Service::Unused {
+                return check_service(engine, stage, asked);
+            }
+            let name = if asked == Provider::Rust {
+                "Rust"
+            } else {
+                "stock"
+            };
+            let why = String::from_utf8_lossy(&probe.stderr);
+            ensure!(
+                probe.status.success(),
+                "the {name} provider does not serve qedr0:\n{}",
+                why.trim_end()
+            );
+            Ok(())
+        }
+    }
+}
