@@ -15,7 +15,6 @@ use qedr_uverbs_abi::qedr::{self, context_flags, dpm_flags};
 use qedr_uverbs_abi::{self as abi, Command};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::memory::system_page_size;
 use super::uverbs::Uverbs;
 use super::{LinuxHal, Mapping};
 use crate::{Error, Result};
@@ -261,7 +260,7 @@ impl Context {
         record_key: u64,
     ) -> Result<(LinuxHal, Doorbell, Option<Mapping>)> {
         let page = (record_key != 0)
-            .then(|| Mapping::of_device(self.uverbs.fd(), record_key, system_page_size()))
+            .then(|| Mapping::of_device(self.uverbs.fd(), record_key, Mapping::page_size()))
             .transpose()
             .map_err(|error: io::Error| Error::os("map a doorbell record", error))?;
         // SAFETY: the page is aligned and writable, and the caller keeps it.
@@ -292,7 +291,7 @@ impl Context {
 /// The kernel rounds a ring up to system pages and then clamps it, after which
 /// its length and ours would differ. So stop at the last whole page.
 fn max_cq_depth(max_entries: u32) -> u32 {
-    let per_page = (system_page_size() / CQE_SIZE) as u32;
+    let per_page = (Mapping::page_size() / CQE_SIZE) as u32;
     (max_entries.min(MAX_CQ_DEPTH) / per_page * per_page).saturating_sub(1)
 }
 

@@ -64,6 +64,16 @@ impl<T> Lock<T> {
         }
     }
 
+    /// Lets go of the lock, for a caller that could not keep its guard.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the lock, and has forgotten the guard.
+    #[inline(always)]
+    pub unsafe fn force_unlock(&self) {
+        self.held.store(false, Release);
+    }
+
     /// The value, which an exclusive borrow needs no lock for.
     #[inline(always)]
     pub fn get_mut(&mut self) -> &mut T {

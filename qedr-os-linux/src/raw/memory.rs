@@ -7,11 +7,6 @@ use std::ptr::{self, NonNull};
 use qedr_ring::Pages;
 use qedr_ring::hsi::limits::PAGE_SIZE;
 
-pub(super) fn system_page_size() -> usize {
-    // SAFETY: sysconf has no preconditions.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(PAGE_SIZE)
-}
-
 /// Pages from `mmap`, which go when it is dropped.
 #[derive(Debug)]
 pub struct Mapping {
@@ -25,6 +20,12 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    /// Bytes in one of the system's pages.
+    pub fn page_size() -> usize {
+        // SAFETY: sysconf has no preconditions.
+        usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(PAGE_SIZE)
+    }
+
     /// `length` bytes of zeros.
     pub fn anonymous(length: usize) -> io::Result<Self> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;

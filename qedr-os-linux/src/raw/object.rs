@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use qedr_ring::hsi::limits::PAGE_SIZE;
 use qedr_uverbs_abi::Command;
 
-use super::memory::{PrivatePages, system_page_size};
-use super::{Context, RingMemory, RingPurpose, RingSource, Threading};
+use super::memory::PrivatePages;
+use super::{Context, Mapping, RingMemory, RingPurpose, RingSource, Threading};
 use crate::{Error, Result};
 
 /// Choices for any kind of queue.
@@ -36,7 +36,7 @@ impl Default for Options<'_> {
 impl Options<'_> {
     /// The kernel pins and counts whole system pages, so the ring uses all of them.
     pub(super) fn ring(&self, pages: u32, purpose: RingPurpose) -> Result<RingMemory> {
-        let length = (pages as usize * PAGE_SIZE).next_multiple_of(system_page_size());
+        let length = (pages as usize * PAGE_SIZE).next_multiple_of(Mapping::page_size());
         self.rings
             .allocate(length, purpose)
             .map_err(|error| Error::os("allocate a ring", error))

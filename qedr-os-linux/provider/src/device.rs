@@ -1,0 +1,193 @@
+//! Registering with libibverbs, and opening and closing a device.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::{io, ptr};
+
+use qedr_os_linux::{Error, Result, raw};
+use qedr_ring::Protocol;
+use qedr_ring::hsi::pci;
+use qedr_uverbs_abi::qedr;
+
+use crate::library::{Library, library};
+use crate::sys::*;
+use crate::{boundary, log, ops};
+
+const OPEN: &str = "open the device";
+/// Room for a release whose context is larger than we take it for, so that it
+/// can be refused before it does harm.
+const SPARE_BYTES: usize = 1024;
+
+/// What follows the library's own fields in a context's allocation.
+#[repr(C)]
+struct Context {
+    public: ibv_context,
+    driver: Arc<raw::Context>,
+}
+
+/// # Safety
+///
+/// `context` is open, was opened by this provider, and outlives the reference.
+pub unsafe fn driver_of<'a>(context: *mut ibv_context) -> &'a Arc<raw::Context> {
+    // SAFETY: by the caller's promise.
+    unsafe { &(*context.cast::<Context>()).driver }
+}
+
+pub fn register(library: &Library) {
+    // Netlink discovery matches by the driver's id, and sysfs discovery by PCI ids.
+    let by_driver = verbs_match_ent {
+        driver_id: qedr::DRIVER_ID.into(),
+        kind: VERBS_MATCH_DRIVER_ID,
+        ..Default::default()
+    };
+    let by_pci = pci::DEVICES.iter().map(|&device| verbs_match_ent {
+        vendor: pci::VENDOR,
+        device,
+        kind: VERBS_MATCH_PCI,
+        ..Default::default()
+    });
+    let matches: Vec<_> = [by_driver]
+        .into_iter()
+        .chain(by_pci)
+        .chain([Default::default()])
+        .collect();
+    let ops = Box::leak(Box::new(verbs_device_ops {
+        name: c"qedr".as_ptr(),
+        // libibverbs refuses any other kernel ABI, with a message.
+        match_min_abi_version: qedr::ABI_VERSION,
+        match_max_abi_version: qedr::ABI_VERSION,
+        match_table: matches.leak().as_ptr(),
+        static_providers: ptr::null(),
+        match_device: ptr::null(),
+        alloc_context,
+        import_context: ptr::null(),
+        alloc_device,
+        uninit_device,
+    }));
+    // SAFETY: the tables are complete, and are never freed.
+    unsafe { (library.register_driver)(ops) };
+}
+
+extern "C" fn alloc_device(_sysfs: *mut c_void) -> *mut verbs_device {
+    Box::into_raw(Box::new(verbs_device::zeroed()))
+}
+
+unsafe extern "C" fn uninit_device(device: *mut verbs_device) {
+    // SAFETY: it came from `alloc_device`, and the library has finished with it.
+    drop(unsafe { Box::from_raw(device) });
+}
+
+/// A `verbs_context` that the library has allocated. It owns the device's descriptors.
+struct Allocation(*mut c_void);
+
+impl Allocation {
+    fn prefix_bytes() -> usize {
+        library().layout.context_prefix_words * size_of::<usize>()
+    }
+
+    fn context(&self) -> *mut Context {
+        self.0.wrapping_byte_add(Self::prefix_bytes()).cast()
+    }
+
+    /// Installs our verbs, and checks that the release is what its symbols say.
+    fn install_verbs(&self) -> Result<()> {
+        let (library, context) = (library(), self.context());
+        let mut table = ops::table(library.layout);
+        table.resize(
+            table.len() + SPARE_BYTES / size_of::<AnyFunction>(),
+            ptr::null(),
+        );
+        // SAFETY: both the allocation and the table have room to spare for any layout.
+        let as_expected = unsafe {
+            context.cast::<usize>().sub(1).read() == Self::prefix_bytes() + size_of::<ibv_context>()
+                && {
+                    (library.set_ops)(self.0, table.as_ptr());
+                    ops::landed(library.layout, &table, &(*context).public.ops)
+                }
+        };
+        if as_expected {
+            return Ok(());
+        }
+        let error = boundary::unsupported(OPEN, "this libibverbs has an unknown private layout");
+        log::to_stderr(format_args!("{error}"));
+        Err(error)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the library allocated and initialised this, and nothing will use it again.
+        unsafe {
+            (library().uninit_context)(self.0);
+            libc::free(self.0);
+        }
+    }
+}
+
+unsafe extern "C" fn alloc_context(
+    device: *mut ibv_device,
+    cmd_fd: c_int,
+    _private: *mut c_void,
+) -> *mut c_void {
+    boundary::pointer(|| {
+        log::configure();
+        let size = Allocation::prefix_bytes() + size_of::<Context>() + SPARE_BYTES;
+        // SAFETY: the library gave us the device and its descriptor for this call.
+        let base =
+            unsafe { (library().allocate_context)(device, cmd_fd, size, 0, qedr::DRIVER_ID) };
+        if base.is_null() {
+            return Err(Error::os(OPEN, io::ErrorKind::OutOfMemory.into()));
+        }
+        let allocation = Allocation(base);
+        allocation.install_verbs()?;
+
+        // SAFETY: the library has filled in the device, with names that are C strings.
+        let (name, sysfs, node_type) = unsafe {
+            let device = &*device;
+            (
+                CStr::from_ptr(device.name.as_ptr()),
+                CStr::from_ptr(device.ibdev_path.as_ptr()),
+                device.node_type,
+            )
+        };
+        let protocol = if node_type == IBV_NODE_RNIC {
+            Protocol::Iwarp
+        } else {
+            Protocol::Roce
+        };
+        let sysfs = OsStr::from_bytes(sysfs.to_bytes()).into();
+        // SAFETY: the descriptor is a qedr device's, and stays open until `free_context`.
+        // No object may be used after that.
+        let (driver, events) =
+            unsafe { raw::Context::open(BorrowedFd::borrow_raw(cmd_fd), sysfs, protocol) }?;
+        let version = env!("CARGO_PKG_VERSION");
+        log!(
+            Info,
+            Init,
+            "Rust provider {version} opened {} ({protocol:?})",
+            name.to_string_lossy()
+        );
+
+        let context = allocation.context();
+        // SAFETY: the allocation has room for a `Context` there, and no one else has it yet.
+        unsafe {
+            (*context).public.async_fd = events.into_raw_fd();
+            (*context).public.num_comp_vectors = driver.completion_vectors() as c_int;
+            (&raw mut (*context).driver).write(driver);
+        }
+        std::mem::forget(allocation);
+        Ok(base)
+    })
+}
+
+pub unsafe extern "C" fn free_context(context: *mut ibv_context) {
+    boundary::contain((), || {
+        // SAFETY: `alloc_context` wrote the driver, and this is the context's last use.
+        unsafe { (&raw mut (*context.cast::<Context>()).driver).drop_in_place() };
+        drop(Allocation(
+            context.wrapping_byte_sub(Allocation::prefix_bytes()).cast(),
+        ));
+    });
+}

@@ -1,0 +1,263 @@
+//! Protection, parent, thread and XRC domains, and memory regions.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use qedr_os_linux::raw::{Options, Threading};
+
+use crate::boundary::{self, invalid, only_known, require};
+use crate::device::driver_of;
+use crate::object::{self, Private, Users, destroyed};
+use crate::rings::{DefaultRings, ProgramRings};
+use crate::sys::*;
+
+/// A protection domain, or a parent domain that stands for one.
+#[derive(Default)]
+pub struct Pd {
+    parent: Option<Parent>,
+    users: Users,
+}
+
+struct Parent {
+    rings: Option<ProgramRings>,
+    thread_domain: Option<Users>,
+    _protection_domain: Users,
+}
+
+impl Private for Pd {
+    type Public = ibv_pd;
+}
+
+/// The choices for a queue that is in `domain`, or in none.
+pub fn options(domain: Option<&Pd>, event_tag: u64) -> Options<'_> {
+    let mut options = Options::default();
+    options.event_tag = event_tag;
+    options.rings = &DefaultRings;
+    if let Some(parent) = domain.and_then(|domain| domain.parent.as_ref()) {
+        if let Some(rings) = &parent.rings {
+            options.rings = rings;
+        }
+        if parent.thread_domain.is_some() {
+            // SAFETY: a thread domain is the program's promise that its objects' uses do not overlap.
+            options.threading = unsafe { Threading::single() };
+        }
+    }
+    options
+}
+
+impl Pd {
+    pub fn is_parent(&self) -> bool {
+        self.parent.is_some()
+    }
+
+    /// Keeps the domain from being freed while the result lives.
+    pub fn hold(&self) -> Users {
+        self.users.clone()
+    }
+}
+
+pub unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
+    boundary::pointer(|| {
+        // SAFETY: the verbs contract.
+        let handle = unsafe { driver_of(context) }.allocate_pd()?;
+        log!(Verbose, Init, "allocated PD {handle}");
+        object::create(|_| Ok((ibv_pd { context, handle }, Pd::default())))
+    })
+}
+
+pub unsafe extern "C" fn alloc_parent_domain(
+    context: *mut ibv_context,
+    attr: *const ibv_parent_domain_init_attr,
+) -> *mut ibv_pd {
+    const OPERATION: &str = "allocate a parent domain";
+    const ALLOCATORS: u32 = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
+    const ARGUMENT: u32 = IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    // SAFETY: the verbs contract. The later fields are read only if the mask names them.
+    boundary::pointer(|| unsafe {
+        let (pd, td, mask) = ((*attr).pd, (*attr).td, (*attr).comp_mask);
+        only_known(OPERATION, "comp_mask", mask, ALLOCATORS | ARGUMENT)?;
+        let protection_domain = Pd::required(OPERATION, "pd", pd)?;
+        if protection_domain.is_parent() || (*pd).context != context {
+            return Err(invalid(
+                OPERATION,
+                "pd is not a protection domain of this context",
+            ));
+        }
+        let functions = match (mask & ALLOCATORS != 0).then(|| (*attr).alloc.zip((*attr).free)) {
+            Some(None) => return Err(invalid(OPERATION, "alloc or free is null")),
+            functions => functions.flatten(),
+        };
+        let argument = if mask & ARGUMENT != 0 {
+            (*attr).pd_context
+        } else {
+            ptr::null_mut()
+        };
+        object::create(|address| {
+            let domain = ptr::with_exposed_provenance_mut(address as usize);
+            let parent = Parent {
+                rings: functions.map(|(allocate, free)| ProgramRings {
+                    allocate,
+                    free,
+                    domain,
+                    argument,
+                }),
+                thread_domain: (!td.is_null()).then(|| Td::of(td).0.clone()),
+                _protection_domain: protection_domain.hold(),
+            };
+            let public = ibv_pd {
+                context,
+                handle: (*pd).handle,
+            };
+            Ok((
+                public,
+                Pd {
+                    parent: Some(parent),
+                    users: Users::default(),
+                },
+            ))
+        })
+    })
+}
+
+pub unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
+    // SAFETY: the verbs contract, under which this is the domain's last use.
+    boundary::status(|| unsafe {
+        Pd::of(pd).users.require_none("free the PD")?;
+        if !Pd::of(pd).is_parent() {
+            destroyed(driver_of((*pd).context).free_pd((*pd).handle))?;
+            log!(Verbose, Init, "freed PD {}", (*pd).handle);
+        }
+        Pd::free(pd);
+        Ok(())
+    })
+}
+
+/// A thread domain. It needs nothing of the card, whose doorbells any thread may ring.
+struct Td(Users);
+
+impl Private for Td {
+    type Public = ibv_td;
+}
+
+pub unsafe extern "C" fn alloc_td(
+    context: *mut ibv_context,
+    attr: *const ibv_td_init_attr,
+) -> *mut ibv_td {
+    boundary::pointer(|| {
+        // SAFETY: the verbs contract.
+        if unsafe { attr.as_ref() }.is_some_and(|attr| attr.comp_mask != 0) {
+            return Err(invalid("allocate a thread domain", "comp_mask is not 0"));
+        }
+        object::create(|_| Ok((ibv_td { context }, Td(Users::default()))))
+    })
+}
+
+pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
+    // SAFETY: the verbs contract, under which this is the domain's last use.
+    boundary::status(|| unsafe {
+        Td::of(td).0.require_none("free the thread domain")?;
+        Td::free(td);
+        Ok(())
+    })
+}
+
+struct Mr {
+    _domain: Users,
+}
+
+impl Private for Mr {
+    type Public = verbs_mr;
+}
+
+pub unsafe extern "C" fn reg_mr(
+    pd: *mut ibv_pd,
+    address: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: c_int,
+) -> *mut verbs_mr {
+    boundary::pointer(|| {
+        // SAFETY: the verbs contract, under which the program answers for the memory.
+        let (context, domain, keys) = unsafe {
+            let driver = driver_of((*pd).context);
+            let keys =
+                driver.register((*pd).handle, address.cast(), length, iova, access as u32)?;
+            ((*pd).context, Pd::of(pd), keys)
+        };
+        log!(
+            Verbose,
+            Mr,
+            "registered {length} bytes at {address:p}: {keys:x?}"
+        );
+        let (handle, lkey, rkey) = (keys.handle, keys.local, keys.remote);
+        let mr = ibv_mr {
+            context,
+            handle,
+            lkey,
+            rkey,
+            ..Zeroed::zeroed()
+        };
+        object::create(|_| {
+            Ok((
+                verbs_mr {
+                    mr,
+                    mr_type: 0,
+                    access,
+                },
+                Mr {
+                    _domain: domain.hold(),
+                },
+            ))
+        })
+    })
+}
+
+pub unsafe extern "C" fn dereg_mr(region: *mut verbs_mr) -> c_int {
+    // SAFETY: the verbs contract, under which this is the region's last use.
+    boundary::status(|| unsafe {
+        let ibv_mr {
+            context,
+            handle,
+            lkey,
+            ..
+        } = (*region).mr;
+        destroyed(driver_of(context).deregister(handle))?;
+        log!(Verbose, Mr, "deregistered key {lkey:#x}");
+        Mr::free(region);
+        Ok(())
+    })
+}
+
+pub struct Xrcd {
+    pub handle: u32,
+}
+
+impl Private for Xrcd {
+    type Public = ibv_xrcd;
+}
+
+pub unsafe extern "C" fn open_xrcd(
+    context: *mut ibv_context,
+    attr: *const ibv_xrcd_init_attr,
+) -> *mut ibv_xrcd {
+    const OPERATION: &str = "open an XRC domain";
+    const FIELDS: u32 = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
+    boundary::pointer(|| {
+        // SAFETY: the verbs contract.
+        let (driver, attr) = unsafe { (driver_of(context), &*attr) };
+        only_known(OPERATION, "comp_mask", attr.comp_mask, FIELDS)?;
+        require(OPERATION, attr.comp_mask, FIELDS)?;
+        let handle = driver.open_xrcd(attr.fd, attr.oflags)?;
+        log!(Verbose, Init, "opened XRC domain {handle}");
+        object::create(|_| Ok((ibv_xrcd { context }, Xrcd { handle })))
+    })
+}
+
+pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
+    // SAFETY: the verbs contract, under which this is the domain's last use.
+    boundary::status(|| unsafe {
+        destroyed(driver_of((*xrcd).context).close_xrcd(Xrcd::of(xrcd).handle))?;
+        Xrcd::free(xrcd);
+        Ok(())
+    })
+}

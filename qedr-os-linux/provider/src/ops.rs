@@ -1,0 +1,68 @@
+//! The verbs that the provider has. libibverbs answers the rest with `EOPNOTSUPP`.
+
+use std::ptr;
+
+use crate::release::Layout;
+use crate::sys::{AnyFunction, ibv_context_ops};
+use crate::{cq, cq_ex, device, domain, post, qp, qp_attr, query, srq};
+
+/// Pairs each function with its name, which is that of its slot.
+macro_rules! named {
+    ($($module:ident: $($verb:ident)+;)+) => {
+        [$($((stringify!($verb), $module::$verb as AnyFunction),)+)+]
+    };
+}
+
+fn verbs() -> impl Iterator<Item = (&'static str, AnyFunction)> {
+    let verbs = named! {
+        device: free_context;
+        query: query_device_ex query_port;
+        domain: alloc_pd alloc_parent_domain dealloc_pd alloc_td dealloc_td;
+        domain: reg_mr dereg_mr open_xrcd close_xrcd;
+        cq: create_cq resize_cq destroy_cq poll_cq req_notify_cq cq_event;
+        cq_ex: create_cq_ex;
+        qp: create_qp create_qp_ex open_qp destroy_qp;
+        qp_attr: modify_qp query_qp;
+        srq: create_srq create_srq_ex modify_srq query_srq get_srq_num destroy_srq;
+        post: post_send post_recv post_srq_recv;
+    };
+    verbs.into_iter()
+}
+
+/// A `verbs_context_ops` for the release.
+pub fn table(layout: &Layout) -> Vec<AnyFunction> {
+    let function_for = |slot: &str| {
+        verbs()
+            .find(|(name, _)| *name == slot)
+            .map_or(ptr::null(), |verb| verb.1)
+    };
+    layout.slots().map(function_for).collect()
+}
+
+/// Whether the library took from `table` the functions that we meant. If not, the
+/// release is not what its symbols say.
+pub fn landed(layout: &Layout, table: &[AnyFunction], public: &ibv_context_ops) -> bool {
+    let given = |name: &str| {
+        layout
+            .slots()
+            .zip(table)
+            .find(|(slot, _)| *slot == name)
+            .map(|slot| *slot.1)
+    };
+    given("poll_cq") == Some(public.poll_cq)
+        && given("req_notify_cq") == Some(public.req_notify_cq)
+        && given("post_srq_recv") == Some(public.post_srq_recv)
+        && given("post_send") == Some(public.post_send)
+        && given("post_recv") == Some(public.post_recv)
+}
+
+#[test]
+fn every_verb_has_a_slot_in_every_release() {
+    for layout in &crate::release::LAYOUTS {
+        let filled = table(layout)
+            .iter()
+            .filter(|function| !function.is_null())
+            .count();
+        assert_eq!(filled, verbs().count(), "{layout:?}");
+    }
+}
