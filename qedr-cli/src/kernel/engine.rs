@@ -2,7 +2,7 @@
 //!
 //! A doorbell makes no system call, so the card has to poll for it, often on a core that a program
 //! is polling on too. It therefore never spins: it naps, briefly just after some activity and for
-//! longer as that recedes. Packets end a nap at once.
+//! longer as that recedes. Packets end any nap but the shortest.
 
 use std::num::NonZero;
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,7 +16,9 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use super::Kernel;
 use super::events::Source;
 
-const SHORTEST_NAP: Duration = Duration::from_micros(20);
+/// A thread that wakes sooner has had more than its share of a core, and Linux makes it wait for
+/// the next tick, milliseconds away.
+const SHORTEST_NAP: Duration = Duration::from_micros(40);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
 /// A nap lasts this fraction of the time since the last activity.
 const IDLE_TIME_PER_NAP: u32 = 16;
@@ -70,10 +72,13 @@ impl Engine {
             if hung_up {
                 kernel.release_closed_files();
             }
-            let nap = kernel.work().and_then(|nap| Timespec::try_from(nap).ok());
+            let nap = kernel.work();
             MutexGuard::unlock_fair(kernel);
+            let [controls @ .., _] = &mut waits;
+            let wakers: &mut [_] = if nap == Some(SHORTEST_NAP) { controls } else { &mut waits };
+            let timeout = nap.and_then(|nap| Timespec::try_from(nap).ok());
             // An interrupted nap is only a short one.
-            let _ = rustix::event::poll(&mut waits, nap.as_ref());
+            let _ = rustix::event::poll(wakers, timeout.as_ref());
         }
     }
 }
