@@ -1,0 +1,197 @@
+//! Values that pass between a program and its control plane.
+
+use core::net::{IpAddr, Ipv6Addr};
+use core::ops::BitOr;
+
+use qedr_hsi::{AccessControl, RoceEvent};
+use qedr_ring::Dpm;
+
+/// A protection domain. A queue can use only the regions of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[repr(transparent)]
+pub struct Pd(pub u16);
+
+/// An XRC domain. A target can reach only the shared receive queues of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[repr(transparent)]
+pub struct XrcDomain(pub u16);
+
+/// What a region or a connection allows. Combine rights with `|`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[repr(transparent)]
+pub struct Access(u8);
+
+impl Access {
+    /// Local reads, which are always allowed.
+    pub const LOCAL_READ: Self = Self(0);
+    /// Receives, and the results of reads and atomics, may land there.
+    pub const LOCAL_WRITE: Self = Self(1);
+    /// The peer may write.
+    pub const REMOTE_WRITE: Self = Self(2);
+    /// The peer may read.
+    pub const REMOTE_READ: Self = Self(4);
+    /// The peer may run atomics.
+    pub const REMOTE_ATOMIC: Self = Self(8);
+    /// Every right.
+    pub const ALL: Self = Self(15);
+
+    /// Whether every right of `other` is among these.
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// The rights as verbs access flags.
+    pub const fn bits(self) -> u8 {
+        self.0
+    }
+
+    pub(crate) const fn to_control(self) -> AccessControl {
+        AccessControl::new()
+            .with_local_write(self.contains(Self::LOCAL_WRITE))
+            .with_remote_write(self.contains(Self::REMOTE_WRITE))
+            .with_remote_read(self.contains(Self::REMOTE_READ))
+            .with_atomic(self.contains(Self::REMOTE_ATOMIC))
+    }
+}
+
+impl BitOr for Access {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// What a card can do on this machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The path from the card to host memory can carry atomics.
+    pub atomics: bool,
+    /// The direct packet modes. They need a write-combining doorbell page.
+    pub dpm: Dpm,
+}
+
+impl Capabilities {
+    /// No atomics, and plain doorbells only.
+    pub const BASIC: Self = Self {
+        atomics: false,
+        dpm: Dpm::OFF,
+    };
+}
+
+/// What a queue pair must know to talk to its peer over RoCEv2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+#[repr(C)]
+pub struct Connection {
+    /// This port's GID: an IPv6 address, or a mapped IPv4 one.
+    pub local_gid: [u8; 16],
+    /// The peer's GID.
+    pub peer_gid: [u8; 16],
+    /// The Ethernet address of the next hop. Default: zeros.
+    pub peer_mac: [u8; 6],
+    /// The VLAN id. Default: 0, for none.
+    pub vlan: u16,
+    /// The number of the peer's queue pair.
+    pub peer_qp: u32,
+    /// The first sequence number to send. Default: 0.
+    pub send_psn: u32,
+    /// The first sequence number to expect. Default: 0.
+    pub receive_psn: u32,
+    /// Milliseconds to wait for an answer, or 0 for ever. Default: 64.
+    pub ack_timeout_ms: u32,
+    /// The path MTU in bytes: a power of two from 256 to 4096. Default: 1024.
+    pub mtu: u16,
+    /// What the peer may ask for. Each region has its own say too. Default: all.
+    pub access: Access,
+    /// Reads and atomics that may be outstanding in each direction. Default: 16.
+    pub max_reads: u8,
+    /// Retries after a timeout, up to 7. Default: 7.
+    pub retry_count: u8,
+    /// Retries when the peer has no receive, where 7 is for ever. Default: 7.
+    pub rnr_retry_count: u8,
+    /// The InfiniBand code for how long such a peer should wait. Default: 12, or 0.64 ms.
+    pub min_rnr_timer: u8,
+}
+
+impl Connection {
+    /// A connection from `local` to the queue pair numbered `peer_qp` at `peer`.
+    pub const fn new(local: IpAddr, peer: IpAddr, peer_qp: u32) -> Self {
+        Self {
+            local_gid: gid(local).octets(),
+            peer_gid: gid(peer).octets(),
+            peer_mac: [0; 6],
+            vlan: 0,
+            peer_qp,
+            send_psn: 0,
+            receive_psn: 0,
+            ack_timeout_ms: 64,
+            mtu: 1024,
+            access: Access::ALL,
+            max_reads: 16,
+            retry_count: 7,
+            rnr_retry_count: 7,
+            min_rnr_timer: 12,
+        }
+    }
+}
+
+const fn gid(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    }
+}
+
+/// Something that happened outside the completion queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Event {
+    /// Something happened to a queue pair.
+    Qp {
+        /// Its [`event_handle`](crate::Qp::event_handle).
+        handle: u64,
+        /// What happened.
+        code: RoceEvent,
+    },
+    /// A completion queue failed.
+    Cq {
+        /// Its [`event_handle`](crate::Cq::event_handle).
+        handle: u64,
+        /// What happened.
+        code: RoceEvent,
+    },
+    /// Something happened to a shared receive queue.
+    Srq {
+        /// Its [`number`](crate::Srq::number).
+        number: u16,
+        /// What happened.
+        code: RoceEvent,
+    },
+    /// The card dropped doorbells. Replay those of every
+    /// [queue pair](crate::Qp::replay_doorbells) and [completion queue](crate::Cq::replay_doorbell).
+    DoorbellOverflow,
+}
+
+impl Event {
+    /// The event that firmware reported with this code and handle.
+    pub const fn from_firmware(code: RoceEvent, handle: u64) -> Self {
+        match code {
+            RoceEvent::CQ_ERROR | RoceEvent::CQ_OVERFLOW => Self::Cq { handle, code },
+            RoceEvent::SRQ_LIMIT | RoceEvent::SRQ_EMPTY | RoceEvent::XRC_SRQ_CATASTROPHIC => {
+                Self::Srq {
+                    number: handle as u16,
+                    code,
+                }
+            }
+            _ => Self::Qp { handle, code },
+        }
+    }
+}

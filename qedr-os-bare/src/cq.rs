@@ -1,0 +1,261 @@
+//! Completion queues.
+
+use core::future::poll_fn;
+use core::mem::ManuallyDrop;
+use core::task::{Context, Poll};
+
+use qedr_hsi::doorbell_offset;
+use qedr_ring::{
+    Arm, BadCqe, Completion, CompletionQueue, CqShape, Doorbell, Entry, Key, SetupError,
+};
+
+use crate::control::CqCommand;
+use crate::error::failed;
+use crate::memory::QueueMemory;
+use crate::notify::Signal;
+use crate::users::{Use, Users};
+use crate::{ControlPlane, Device, Error, Refused};
+
+/// The size of a completion queue, and where it interrupts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+#[repr(C)]
+pub struct CqSettings {
+    /// Completions that it must hold. Default: 127, which is one page.
+    pub depth: u32,
+    /// Queues that it may serve. Each side of a queue pair counts, as does each
+    /// shared receive queue. Default: 8.
+    pub max_queues: u16,
+    /// Its interrupt vector. Default: 0.
+    pub vector: u8,
+}
+
+impl Default for CqSettings {
+    fn default() -> Self {
+        Self {
+            depth: 127,
+            max_queues: 8,
+            vector: 0,
+        }
+    }
+}
+
+/// The lifetimes are erased: a [`Seat`] keeps each queue's memory while it is attached.
+type Queue<H> = CompletionQueue<'static, H, &'static mut [Entry<'static>]>;
+
+/// A completion queue. It may be polled on one CPU while others post.
+#[must_use = "a queue that is dropped keeps its memory"]
+pub struct Cq<'a, C: ControlPlane> {
+    pub(crate) device: &'a Device<'a, C>,
+    pub(crate) queue: Queue<C::Hal>,
+    pub(crate) icid: u16,
+    handle: u64,
+    signal: &'a Signal,
+    users: ManuallyDrop<Users<'a>>,
+    memory: ManuallyDrop<QueueMemory<'a, Entry<'static>>>,
+}
+
+impl<C: ControlPlane> Device<'_, C> {
+    /// Creates a completion queue.
+    pub fn create_cq(&self, settings: &CqSettings) -> Result<Cq<'_, C>, Error<C::Error>> {
+        if !self.notifier.has_vector(settings.vector) {
+            return Err(Error::NoSuchVector(settings.vector));
+        }
+        let limit = self.notifier.max_cqs();
+        let (signal, handle) = self.notifier.claim().ok_or(Error::TooManyCqs { limit })?;
+        Cq::new(self, settings, signal, handle).inspect_err(|_| signal.release())
+    }
+}
+
+impl<'a, C: ControlPlane> Cq<'a, C> {
+    fn new(
+        device: &'a Device<'a, C>,
+        settings: &CqSettings,
+        signal: &'a Signal,
+        handle: u64,
+    ) -> Result<Self, Error<C::Error>> {
+        let Device {
+            control,
+            arena,
+            platform,
+            ..
+        } = device;
+        let shape = CqShape::new(settings.depth)?;
+        let queues = settings.max_queues.into();
+        let memory = QueueMemory::new(arena, platform, shape.pages(), queues, || Entry::EMPTY)?;
+        let users = Users::new(arena)?;
+        let command = CqCommand {
+            ring: memory.table(),
+            depth: shape.depth(),
+            handle,
+            dpi: device.dpi,
+            vector: settings.vector,
+        };
+        // SAFETY: from here on the ring is freed only after `destroy_cq` has succeeded.
+        let icid = unsafe { control.create_cq(&command) }.map_err(failed("create_cq"))?;
+        let memory = ManuallyDrop::new(memory);
+        // SAFETY: the queue lies beside the memory, and goes with it.
+        let (pages, table) = unsafe { memory.lend() };
+        let doorbell = Doorbell::new(doorbell_offset::CQ, icid);
+        match Queue::new(device.hal.clone(), pages, table, doorbell) {
+            Ok(queue) => {
+                log!(debug, "created CQ {}: {}", icid, command);
+                let users = ManuallyDrop::new(users);
+                Ok(Self {
+                    device,
+                    queue,
+                    icid,
+                    handle,
+                    signal,
+                    users,
+                    memory,
+                })
+            }
+            Err(error) => {
+                if control.destroy_cq(icid).is_ok() {
+                    drop(ManuallyDrop::into_inner(memory));
+                }
+                Err(error.into())
+            }
+        }
+    }
+
+    /// Destroys a queue that serves no other.
+    pub fn destroy(self) -> Result<(), Refused<Self, C::Error>> {
+        let cq = Refused::unless(self, |cq| {
+            cq.users.check_none()?;
+            cq.device
+                .control
+                .destroy_cq(cq.icid)
+                .map_err(failed("destroy_cq"))
+        })?;
+        cq.signal.release();
+        drop(ManuallyDrop::into_inner(cq.users));
+        drop(ManuallyDrop::into_inner(cq.memory));
+        Ok(())
+    }
+
+    /// Completions that the queue holds.
+    pub fn depth(&self) -> u32 {
+        self.queue.depth()
+    }
+
+    /// The value that names this queue in an [`Event`](crate::Event).
+    pub fn event_handle(&self) -> u64 {
+        self.handle
+    }
+
+    /// Gives `deliver` up to `limit` completions, and returns how many. See
+    /// [`CompletionQueue::poll`] for what becomes of a bad CQE.
+    #[inline]
+    pub fn poll(&mut self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
+        self.note_notification();
+        self.queue.poll(limit, deliver)
+    }
+
+    /// Takes one completion, if there is one.
+    pub fn try_next(&mut self) -> Result<Option<Completion>, BadCqe> {
+        let mut next = None;
+        self.poll(1, |completion| next = Some(completion))?;
+        Ok(next)
+    }
+
+    /// Waits for one completion. [`Device::interrupt`] wakes the task. Dropping
+    /// the future loses nothing.
+    pub async fn next(&mut self) -> Result<Completion, BadCqe> {
+        poll_fn(|context| self.poll_next(context)).await
+    }
+
+    fn poll_next(&mut self, context: &Context<'_>) -> Poll<Result<Completion, BadCqe>> {
+        // The second look finds a completion that came just before the arming.
+        let next = self.try_next().transpose().or_else(|| {
+            self.arm(Arm::Any);
+            self.signal.wake_when_raised(context.waker());
+            self.try_next().transpose()
+        });
+        next.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Asks for one interrupt. Poll afterwards, since a completion may have come just before.
+    pub fn arm(&mut self, on: Arm) {
+        self.signal.lower();
+        self.queue.arm(on);
+    }
+
+    /// Whether [`Device::interrupt`] has named this queue since it was last armed.
+    pub fn is_notified(&self) -> bool {
+        self.signal.is_raised()
+    }
+
+    /// Waits until the queue [is notified](Self::is_notified).
+    pub async fn notified(&mut self) {
+        poll_fn(|context| {
+            if self.is_notified() {
+                return Poll::Ready(());
+            }
+            self.signal.wake_when_raised(context.waker());
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// Rings the last doorbell again, after an [overflow](crate::Event::DoorbellOverflow).
+    pub fn replay_doorbell(&mut self) {
+        self.note_notification();
+        self.queue.replay_doorbell();
+    }
+
+    /// Until it knows of the notification, the queue asks for one in every doorbell.
+    #[inline(always)]
+    fn note_notification(&mut self) {
+        if self.is_notified() {
+            self.queue.event_arrived();
+        }
+    }
+
+    pub(crate) fn reserve(&mut self) -> Result<Seat<'a>, SetupError> {
+        let key = self.queue.reserve()?;
+        Ok(Seat {
+            key,
+            cq: self.users.add(),
+        })
+    }
+}
+
+/// A queue's place on a completion queue.
+pub(crate) struct Seat<'a> {
+    pub(crate) key: Key,
+    cq: Use<'a>,
+}
+
+impl Seat<'_> {
+    pub(crate) fn is_on<C: ControlPlane>(&self, cq: &Cq<'_, C>) -> bool {
+        cq.users.include(&self.cq)
+    }
+
+    /// Checks that [`leave`](Self::leave) will find the queue of each of `seats`.
+    pub(crate) fn check_all_among<C: ControlPlane>(
+        seats: &[Option<Self>],
+        cqs: &[&mut Cq<'_, C>],
+    ) -> Result<(), Error<C::Error>> {
+        let found = |seat: &Self| cqs.iter().any(|cq| seat.is_on(cq));
+        if seats.iter().flatten().all(found) {
+            Ok(())
+        } else {
+            Err(Error::WrongCq)
+        }
+    }
+
+    /// Takes the completing half of each queue off its completion queue.
+    pub(crate) fn leave<C: ControlPlane>(seats: &mut [Option<Self>], cqs: &mut [&mut Cq<'_, C>]) {
+        for seat in seats.iter_mut().filter_map(Option::take) {
+            if let Some(cq) = cqs.iter_mut().find(|cq| seat.is_on(cq)) {
+                cq.note_notification();
+                // The key came from this queue and is freed only here, so this cannot fail.
+                let _ = cq.queue.detach(seat.key);
+                seat.cq.end();
+            }
+        }
+    }
+}

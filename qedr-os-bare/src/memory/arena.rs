@@ -1,0 +1,137 @@
+//! The allocator of DMA pages.
+
+use core::iter::successors;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicU32;
+
+use qedr_hsi::limits::PAGE_SIZE;
+
+use super::bitmap::Bitmap;
+use super::store::{Store, Stored};
+use crate::{BusAddress, MemoryError};
+
+/// Pages that follow one another both for the CPU and on the bus.
+struct Chunk<'m> {
+    start: NonNull<u8>,
+    bus: BusAddress,
+    bitmap: Bitmap<'m>,
+    next: Option<&'m Chunk<'m>>,
+}
+
+// SAFETY: the atomic bitmap gives each page to one owner at a time.
+unsafe impl Sync for Chunk<'_> {}
+
+/// How much of an [`Arena`] is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Usage {
+    /// DMA pages of 4 KiB.
+    pub pages: usize,
+    /// Bytes of bookkeeping memory.
+    pub bookkeeping: usize,
+}
+
+/// All the memory that the driver has. It is of two kinds.
+///
+/// *DMA pages* hold rings, page lists and buffers, and may lie anywhere.
+/// *Bookkeeping* is ordinary memory for the driver's own records, which are thus
+/// out of the card's reach.
+///
+/// Only creating and destroying objects touches the arena, and it takes no lock.
+pub struct Arena<'m> {
+    store: Store<'m>,
+    chunks: Option<&'m Chunk<'m>>,
+}
+
+impl<'m> Arena<'m> {
+    /// An arena with no DMA pages yet.
+    pub fn new(bookkeeping: &'m mut [u64]) -> Self {
+        Self {
+            store: Store::new(bookkeeping),
+            chunks: None,
+        }
+    }
+
+    /// Adds DMA memory that the card sees at `bus`, such as a static array or a
+    /// huge page. Call it once for each piece that is contiguous on the bus. The
+    /// last piece added is used first, and a part of a page at its end is not used.
+    ///
+    /// # Safety
+    ///
+    /// `bus` is right. The memory is valid for reads and writes, and is used by
+    /// nothing else, while the arena lives and while the card has any object in it.
+    pub unsafe fn add(
+        &mut self,
+        memory: NonNull<[u8]>,
+        bus: BusAddress,
+    ) -> Result<(), MemoryError> {
+        for address in [memory.addr().get() as u64, bus.0] {
+            check_aligned(address, PAGE_SIZE as u32)?;
+        }
+        let (pages, length) = (memory.len() / PAGE_SIZE, memory.len() as u64);
+        if pages == 0 || bus.0.checked_add(length).is_none() {
+            return Err(MemoryError::BadLength(length));
+        }
+        let words = self.store.place(Bitmap::words(pages), AtomicU32::default)?;
+        let chunk = self.store.place(1, || Chunk {
+            start: memory.cast(),
+            bus,
+            // SAFETY: the words are leaked below, into memory that is borrowed for `'m`.
+            bitmap: Bitmap::new(unsafe { words.as_non_null().as_ref() }, pages),
+            next: self.chunks,
+        })?;
+        words.leak();
+        // SAFETY: the one chunk is initialised, and it too is leaked.
+        self.chunks = Some(unsafe { chunk.leak().cast().as_ref() });
+        Ok(())
+    }
+
+    /// How much is taken now.
+    pub fn usage(&self) -> Usage {
+        let pages = self.chunks().map(|chunk| chunk.bitmap.taken());
+        Usage {
+            pages: pages.fold(0, usize::wrapping_add),
+            bookkeeping: self.store.bytes_taken(),
+        }
+    }
+
+    /// Makes `len` values in bookkeeping memory.
+    pub(crate) fn place<T>(
+        &self,
+        len: usize,
+        make: impl FnMut() -> T,
+    ) -> Result<Stored<'_, T>, MemoryError> {
+        self.store.place(len, make)
+    }
+
+    /// Takes `count` pages that follow one another, and returns the first.
+    pub(super) fn take_run(&self, count: usize) -> Option<(NonNull<u8>, BusAddress)> {
+        self.chunks().find_map(|chunk| {
+            let offset = chunk.bitmap.take(count)?.wrapping_mul(PAGE_SIZE);
+            // SAFETY: the bitmap has a bit only for each page of the chunk.
+            Some((unsafe { chunk.start.add(offset) }, chunk.bus.add(offset)))
+        })
+    }
+
+    pub(super) fn release_page(&self, page: NonNull<u8>) {
+        for chunk in self.chunks() {
+            let index = page.addr().get().wrapping_sub(chunk.start.addr().get()) / PAGE_SIZE;
+            if index < chunk.bitmap.len() {
+                return chunk.bitmap.release(index..index.wrapping_add(1));
+            }
+        }
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &Chunk<'m>> {
+        successors(self.chunks, |chunk| chunk.next)
+    }
+}
+
+/// `page_size` is a power of two.
+pub(super) fn check_aligned(address: u64, page_size: u32) -> Result<(), MemoryError> {
+    match address & u64::from(page_size.wrapping_sub(1)) {
+        0 => Ok(()),
+        _ => Err(MemoryError::Misaligned { address, page_size }),
+    }
+}

@@ -1,0 +1,182 @@
+//! From an interrupt to the task that waits for a completion queue.
+//!
+//! An armed completion queue that gets a CQE has its handle put on a completion
+//! notification queue (CNQ). The handle is an index and a generation, never a
+//! pointer, so a late or corrupt one can cause at most a needless wake-up.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::task::Waker;
+
+use qedr_hsi::CnqEntry;
+use qedr_hsi::limits::PAGE_SIZE;
+
+use crate::control::RingTable;
+use crate::memory::{Ring, Stored};
+use crate::{Arena, ControlPlane, DeviceSettings, MemoryError, Platform};
+
+const ENTRY_SIZE: usize = size_of::<CnqEntry>();
+const ENTRIES_PER_PAGE: u32 = (PAGE_SIZE / ENTRY_SIZE) as u32;
+/// The counters have 16 bits, and must tell a full ring from an empty one.
+const MAX_ENTRIES: u32 = 1 << 15;
+
+/// Where the notifications of one completion queue arrive.
+#[derive(Default)]
+pub(crate) struct Signal {
+    /// Odd while a queue has the signal.
+    generation: AtomicU32,
+    raised: AtomicU32,
+    /// Guards `waker`. No one waits for it, so an interrupt cannot deadlock on it.
+    locked: AtomicU32,
+    waker: UnsafeCell<Option<Waker>>,
+}
+
+// SAFETY: only the holder of `locked` touches the cell, and a waker may go to any thread.
+unsafe impl Sync for Signal {}
+
+impl Signal {
+    #[inline(always)]
+    pub(crate) fn is_raised(&self) -> bool {
+        self.raised.load(SeqCst) != 0
+    }
+
+    pub(crate) fn lower(&self) {
+        self.raised.store(0, SeqCst);
+    }
+
+    /// Wakes `waker` when the signal is raised, or now if it already is.
+    pub(crate) fn wake_when_raised(&self, waker: &Waker) {
+        // A `raise` that found the lock taken has left the waking to this check.
+        if self.swap_waker(Some(waker.clone())).is_none() || self.is_raised() {
+            waker.wake_by_ref();
+        }
+    }
+
+    fn raise(&self) {
+        self.raised.store(1, SeqCst);
+        if let Some(waker) = self.swap_waker(None).flatten() {
+            waker.wake();
+        }
+    }
+
+    /// Returns the old waker, or `None` if someone else has the lock.
+    fn swap_waker(&self, new: Option<Waker>) -> Option<Option<Waker>> {
+        self.locked.compare_exchange(0, 1, SeqCst, SeqCst).ok()?;
+        // SAFETY: we hold the lock.
+        let old = unsafe { self.waker.get().replace(new) };
+        self.locked.store(0, SeqCst);
+        Some(old)
+    }
+
+    /// Gives the signal back. Notifications that are still on their way no longer match it.
+    pub(crate) fn release(&self) {
+        self.swap_waker(None);
+        self.generation.fetch_add(1, SeqCst);
+    }
+}
+
+struct Cnq<'a> {
+    ring: Ring<'a>,
+    consumed: AtomicU32,
+}
+
+/// A device's CNQs, and the signals that their entries name.
+pub(crate) struct Notifier<'a> {
+    cnqs: Stored<'a, Option<Cnq<'a>>>,
+    /// Entries in each CNQ: a power of two.
+    entries: u32,
+    signals: Stored<'a, Signal>,
+}
+
+impl<'a> Notifier<'a> {
+    pub(crate) fn new(
+        arena: &'a Arena<'a>,
+        platform: &impl Platform,
+        settings: &DeviceSettings,
+    ) -> Result<Self, MemoryError> {
+        // A doorbell can arm a queue again while its first notification still waits.
+        let wanted = settings
+            .max_cqs
+            .saturating_mul(2)
+            .clamp(ENTRIES_PER_PAGE, MAX_ENTRIES);
+        let entries = wanted.next_power_of_two();
+        let mut cnqs = arena.place(settings.vectors.max(1).into(), || None)?;
+        for cnq in cnqs.iter_mut() {
+            let ring = Ring::new(arena, platform, entries / ENTRIES_PER_PAGE)?;
+            *cnq = Some(Cnq {
+                ring,
+                consumed: AtomicU32::new(0),
+            });
+        }
+        let signals = arena.place(settings.max_cqs as usize, Signal::default)?;
+        Ok(Self {
+            cnqs,
+            entries,
+            signals,
+        })
+    }
+
+    pub(crate) fn tables(
+        &self,
+        arena: &'a Arena<'a>,
+    ) -> Result<Stored<'a, RingTable>, MemoryError> {
+        let mut tables = self.cnqs.iter().flatten().map(|cnq| cnq.ring.table());
+        arena.place(self.cnqs.len(), || tables.next().unwrap_or_default())
+    }
+
+    pub(crate) fn has_vector(&self, vector: u8) -> bool {
+        usize::from(vector) < self.cnqs.len()
+    }
+
+    pub(crate) fn max_cqs(&self) -> u32 {
+        self.signals.len() as u32
+    }
+
+    /// Takes a free signal, and returns it with the handle that names it.
+    pub(crate) fn claim(&self) -> Option<(&Signal, u64)> {
+        self.signals.iter().enumerate().find_map(|(index, signal)| {
+            let take = |generation: u32| generation.is_multiple_of(2).then_some(generation | 1);
+            let generation = signal.generation.try_update(SeqCst, SeqCst, take).ok()? | 1;
+            signal.lower();
+            Some((signal, u64::from(generation) << u32::BITS | index as u64))
+        })
+    }
+
+    fn signal_of(&self, handle: u64) -> Option<&Signal> {
+        let generation = (handle >> u32::BITS) as u32;
+        let signal = self.signals.get(handle as u32 as usize)?;
+        (generation % 2 == 1 && signal.generation.load(SeqCst) == generation).then_some(signal)
+    }
+
+    /// Raises the signals that a CNQ's new entries name, and returns how many.
+    pub(crate) fn process(&self, control: &impl ControlPlane, vector: u8) -> u32 {
+        let Some(Some(cnq)) = self.cnqs.get(usize::from(vector)) else {
+            return 0;
+        };
+        let producer = control.cnq_producer(vector);
+        let pending = producer.wrapping_sub(cnq.consumed.load(Relaxed) as u16);
+        if pending == 0 {
+            return 0;
+        }
+        let (platform, mut raised) = (control.platform(), 0u32);
+        // A producer that is more than a lap ahead still has only a lap to show.
+        for age in (0..u32::from(pending).min(self.entries)).rev() {
+            let position = u32::from(producer).wrapping_sub(age).wrapping_sub(1);
+            let index = (position & self.entries.wrapping_sub(1)) as usize;
+            let mut handle = [0; ENTRY_SIZE];
+            cnq.ring
+                .pages
+                .read(&platform, index.wrapping_mul(ENTRY_SIZE), &mut handle);
+            if let Some(signal) = self.signal_of(u64::from_le_bytes(handle)) {
+                signal.raise();
+                raised = raised.wrapping_add(1);
+            }
+        }
+        // The card may overwrite the entries as soon as it hears of this.
+        qedr_ring::barrier::from_device();
+        cnq.consumed.store(producer.into(), Relaxed);
+        control.cnq_prod_update(vector, producer);
+        raised
+    }
+}

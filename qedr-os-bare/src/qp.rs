@@ -1,0 +1,225 @@
+//! Queue pairs: their states, and posting to them.
+
+mod create;
+
+use core::mem::ManuallyDrop;
+
+use qedr_ring::{KeyRequest, PostError, QpState, ReceiveQueue, SendQueue, SendRequest, Sge};
+
+pub use self::create::QpSettings;
+use crate::control::QpIds;
+use crate::cq::Seat;
+use crate::error::failed;
+use crate::memory::QueueMemory;
+use crate::users::Use;
+use crate::{Connection, ControlPlane, Cq, Device, Error, Refused};
+
+/// A queue that the queue pair lacks takes no more than one that is reset.
+const NO_SUCH_QUEUE: PostError = PostError::WrongState(QpState::Reset);
+
+/// The memory of the queues that a queue pair has.
+#[derive(Default)]
+struct Holdings<'a> {
+    send: Option<QueueMemory<'a>>,
+    receive: Option<QueueMemory<'a>>,
+}
+
+/// A queue pair. It starts in the init state, where receives may already be posted.
+///
+/// It has no reset, since a late CQE from before one could pass for a new
+/// one. Destroy it and create another.
+#[must_use = "a queue pair that is dropped keeps its memory"]
+pub struct Qp<'a, C: ControlPlane> {
+    send: Option<SendQueue<'static, C::Hal>>,
+    receive: Option<ReceiveQueue<'static, C::Hal>>,
+    device: &'a Device<'a, C>,
+    ids: QpIds,
+    event_handle: u64,
+    /// The last state that was asked for and granted.
+    state: QpState,
+    /// Of the sending side, and of the receiving side.
+    seats: [Option<Seat<'a>>; 2],
+    srq: Option<Use<'a>>,
+    holdings: ManuallyDrop<Holdings<'a>>,
+}
+
+impl<C: ControlPlane> Qp<'_, C> {
+    /// Destroys the queue pair. `cqs` must include those that it completes on,
+    /// and its completions there are forgotten.
+    pub fn destroy(self, cqs: &mut [&mut Cq<'_, C>]) -> Result<(), Refused<Self, C::Error>> {
+        let mut qp = Refused::unless(self, |qp| {
+            Seat::check_all_among(&qp.seats, cqs)?;
+            qp.device
+                .control
+                .destroy_qp(qp.ids)
+                .map_err(failed("destroy_qp"))
+        })?;
+        Seat::leave(&mut qp.seats, cqs);
+        if let Some(srq) = qp.srq {
+            srq.end();
+        }
+        drop(ManuallyDrop::into_inner(qp.holdings));
+        Ok(())
+    }
+
+    /// The number that the peer must be told.
+    pub fn number(&self) -> u32 {
+        self.ids.number
+    }
+
+    /// The value that names this queue pair in an [`Event`](crate::Event).
+    pub fn event_handle(&self) -> u64 {
+        self.event_handle
+    }
+
+    /// Asks the card for the state. A failed request changes it without notice.
+    pub fn state(&self) -> Result<QpState, Error<C::Error>> {
+        self.device
+            .control
+            .query_qp(self.ids)
+            .map_err(failed("query_qp"))
+    }
+
+    /// Takes the queue pair to ready to send, or an XRC target to ready to
+    /// receive. After a failure, another call goes on from the step that failed.
+    pub fn connect(&mut self, connection: &Connection) -> Result<(), Error<C::Error>> {
+        if self.state != QpState::ReadyToReceive {
+            self.modify(QpState::ReadyToReceive, Some(connection))?;
+            if let Some(send) = &mut self.send {
+                send.set_peer_is_local(connection.peer_gid == connection.local_gid);
+            }
+        }
+        if self.send.is_some() {
+            self.modify(QpState::ReadyToSend, Some(connection))?;
+        }
+        Ok(())
+    }
+
+    /// Flushes the queues ([`Error`](QpState::Error)), pauses sending
+    /// ([`SendQueueDrain`](QpState::SendQueueDrain)), or resumes it
+    /// ([`ReadyToSend`](QpState::ReadyToSend)).
+    pub fn set_state(&mut self, state: QpState) -> Result<(), Error<C::Error>> {
+        match (self.state, state) {
+            (_, QpState::Error | QpState::SendQueueDrain)
+            | (QpState::SendQueueDrain, QpState::ReadyToSend) => self.modify(state, None),
+            _ => Err(Error::BadState(state)),
+        }
+    }
+
+    fn modify(
+        &mut self,
+        state: QpState,
+        connection: Option<&Connection>,
+    ) -> Result<(), Error<C::Error>> {
+        self.device
+            .control
+            .modify_qp(self.ids, state, connection)
+            .map_err(failed("modify_qp"))?;
+        log!(debug, "QP {=u32:#x} is in {}", self.ids.number, state);
+        self.state = state;
+        if let Some(send) = &mut self.send {
+            send.set_state(state);
+        }
+        if let Some(receive) = &mut self.receive {
+            receive.set_state(state);
+        }
+        Ok(())
+    }
+
+    /// Rings the last doorbells again, after an [overflow](crate::Event::DoorbellOverflow).
+    pub fn replay_doorbells(&mut self) {
+        if let Some(send) = self.send.as_mut().filter(|send| send.outstanding() > 0) {
+            send.replay_doorbell();
+        }
+        if let Some(receive) = self
+            .receive
+            .as_mut()
+            .filter(|receive| receive.outstanding() > 0)
+        {
+            receive.replay_doorbell();
+        }
+    }
+
+    /// Checks a request and writes it into the send queue, where it waits for
+    /// [`publish_sends`](Self::publish_sends). A refused one leaves the queue as it was.
+    ///
+    /// # Safety
+    ///
+    /// Until the request completes or the queue pair is destroyed, the card may
+    /// use its buffers.
+    #[inline]
+    pub unsafe fn stage_send(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.send.as_mut().ok_or(NO_SUCH_QUEUE)?.stage(request) }
+    }
+
+    /// Like [`stage_send`](Self::stage_send), for a request of a
+    /// [`FastRegion`](crate::FastRegion). The queue pair must be
+    /// [privileged](QpSettings::privileged).
+    ///
+    /// # Safety
+    ///
+    /// A registration opens its pages to the card, and with remote rights to the
+    /// peer, until its key is invalidated or its region destroyed.
+    pub unsafe fn stage_key(&mut self, request: &KeyRequest) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.send.as_mut().ok_or(NO_SUCH_QUEUE)?.stage_key(request) }
+    }
+
+    /// Hands the staged requests to the card, with one doorbell.
+    #[inline]
+    pub fn publish_sends(&mut self) {
+        if let Some(send) = &mut self.send {
+            send.publish();
+        }
+    }
+
+    /// Takes back the requests that are staged and not published.
+    pub fn discard_sends(&mut self) {
+        if let Some(send) = &mut self.send {
+            send.discard();
+        }
+    }
+
+    /// Stages one request, and publishes it with any that were staged before.
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage_send`](Self::stage_send).
+    #[inline]
+    pub unsafe fn post_send(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.stage_send(request) }.map(|()| self.publish_sends())
+    }
+
+    /// Checks a receive and writes it into the receive queue, where it waits for
+    /// [`publish_receives`](Self::publish_receives).
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage_send`](Self::stage_send).
+    #[inline]
+    pub unsafe fn stage_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.receive.as_mut().ok_or(NO_SUCH_QUEUE)?.stage(id, sges) }
+    }
+
+    /// Hands the staged receives to the card, with one doorbell.
+    #[inline]
+    pub fn publish_receives(&mut self) {
+        if let Some(receive) = &mut self.receive {
+            receive.publish();
+        }
+    }
+
+    /// Stages one receive, and publishes it with any that were staged before.
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage_send`](Self::stage_send).
+    #[inline]
+    pub unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.stage_receive(id, sges) }.map(|()| self.publish_receives())
+    }
+}

@@ -1,0 +1,260 @@
+//! Shared receive queues.
+
+use core::mem::ManuallyDrop;
+
+use qedr_ring::{Key, PostError, Sge, SharedReceiveQueue, SrqIdentity, SrqShape};
+
+use crate::control::SrqCommand;
+use crate::cq::Seat;
+use crate::error::failed;
+use crate::memory::{DmaPages, QueueMemory, Stored};
+use crate::users::Users;
+use crate::{ControlPlane, Cq, Device, Error, Pd, Refused, XrcDomain};
+
+/// The size and rights of a shared receive queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[non_exhaustive]
+#[repr(C)]
+pub struct SrqSettings {
+    /// The domain of its buffers, and of the regions that XRC requests reach through it.
+    pub pd: Pd,
+    /// Receives that it holds. Default: 32.
+    pub depth: u32,
+    /// SGEs in each. Default: 1.
+    pub sges: u32,
+    /// Its buffers may use the [reserved local key](crate::BusAddress::sge). Default: false.
+    pub privileged: bool,
+}
+
+impl SrqSettings {
+    /// The defaults, in `pd`.
+    pub const fn new(pd: Pd) -> Self {
+        Self {
+            pd,
+            depth: 32,
+            sges: 1,
+            privileged: false,
+        }
+    }
+}
+
+/// What the queue has taken from the arena.
+struct Holdings<'a> {
+    memory: QueueMemory<'a>,
+    producers: DmaPages<'a>,
+    seats: Stored<'a, Option<Seat<'a>>>,
+    users: Users<'a>,
+}
+
+/// A receive queue that several queue pairs share.
+#[must_use = "a queue that is dropped keeps its memory"]
+pub struct Srq<'a, C: ControlPlane> {
+    device: &'a Device<'a, C>,
+    queue: SharedReceiveQueue<'static, C::Hal>,
+    number: u16,
+    is_xrc: bool,
+    holdings: ManuallyDrop<Holdings<'a>>,
+}
+
+impl<C: ControlPlane> Device<'_, C> {
+    /// Creates a shared receive queue for reliable connections that complete
+    /// their receives on any of `cqs`.
+    pub fn create_srq<'a>(
+        &'a self,
+        settings: &SrqSettings,
+        cqs: &mut [&mut Cq<'a, C>],
+    ) -> Result<Srq<'a, C>, Error<C::Error>> {
+        Srq::new(self, settings, None, cqs)
+    }
+
+    /// Creates a shared receive queue that XRC requests to `domain` can name.
+    pub fn create_xrc_srq<'a>(
+        &'a self,
+        settings: &SrqSettings,
+        domain: XrcDomain,
+        cq: &mut Cq<'a, C>,
+    ) -> Result<Srq<'a, C>, Error<C::Error>> {
+        Srq::new(self, settings, Some((domain, cq.icid)), &mut [cq])
+    }
+}
+
+impl<'a, C: ControlPlane> Srq<'a, C> {
+    fn new(
+        device: &'a Device<'a, C>,
+        settings: &SrqSettings,
+        xrc: Option<(XrcDomain, u16)>,
+        cqs: &mut [&mut Cq<'a, C>],
+    ) -> Result<Self, Error<C::Error>> {
+        let Device {
+            control,
+            arena,
+            platform,
+            ..
+        } = device;
+        cqs.iter().try_for_each(|cq| device.check_owns(cq.device))?;
+        let shape = SrqShape::new(settings.depth, settings.sges)?;
+        let holdings = Holdings {
+            memory: QueueMemory::new(arena, platform, shape.pages(), shape.shadow_words(), || 0)?,
+            producers: DmaPages::new(arena, platform, 1, 1)?,
+            seats: arena.place(cqs.len(), || None)?,
+            users: Users::new(arena)?,
+        };
+        let (xrc_domain, cq) = xrc.unwrap_or_default();
+        let command = SrqCommand {
+            ring: holdings.memory.table(),
+            producers: holdings.producers.start(),
+            pd: settings.pd,
+            privileged: settings.privileged,
+            xrc: xrc.is_some(),
+            xrc_domain,
+            cq,
+        };
+        // SAFETY: from here on the pages are freed only after `destroy_srq` has succeeded.
+        let number = unsafe { control.create_srq(&command) }.map_err(failed("create_srq"))?;
+        let mut holdings = ManuallyDrop::new(holdings);
+        match Self::attach(
+            device,
+            &mut holdings,
+            shape,
+            command.xrc.then_some(number),
+            cqs,
+        ) {
+            Ok(queue) => {
+                log!(debug, "created SRQ {}: {}", number, command);
+                Ok(Self {
+                    device,
+                    queue,
+                    number,
+                    is_xrc: command.xrc,
+                    holdings,
+                })
+            }
+            Err(error) => {
+                Seat::leave(&mut holdings.seats, cqs);
+                if control.destroy_srq(number).is_ok() {
+                    drop(ManuallyDrop::into_inner(holdings));
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Makes the posting half, and seats a completing half on each of `cqs`.
+    fn attach(
+        device: &Device<'_, C>,
+        holdings: &mut Holdings<'a>,
+        shape: SrqShape,
+        xrc_number: Option<u16>,
+        cqs: &mut [&mut Cq<'a, C>],
+    ) -> Result<SharedReceiveQueue<'static, C::Hal>, Error<C::Error>> {
+        for (seat, cq) in holdings.seats.iter_mut().zip(cqs.iter_mut()) {
+            *seat = Some(cq.reserve()?);
+        }
+        let mut keys = holdings
+            .seats
+            .iter()
+            .flatten()
+            .map(|seat| seat.key)
+            .peekable();
+        let identity = match (keys.peek().ok_or(Error::WrongCq)?, xrc_number) {
+            (&key, Some(number)) => SrqIdentity::xrc(key, number),
+            (_, None) => SrqIdentity::basic(device.next_serial()),
+        };
+        // SAFETY: the holdings are freed only with the posting half, and after the seats are left.
+        let ((pages, shadow), producers) =
+            unsafe { (holdings.memory.lend(), holdings.producers.lend()) };
+        let hal = device.hal.clone();
+        let mut queue = SharedReceiveQueue::new(hal, pages, producers, shadow, shape, identity)?;
+        for (key, cq) in keys.zip(cqs) {
+            cq.queue.attach_srq(key, queue.completer())?;
+        }
+        Ok(queue)
+    }
+
+    /// Destroys a queue that no queue pair uses. `cqs` must include those that it was created on.
+    pub fn destroy(self, cqs: &mut [&mut Cq<'_, C>]) -> Result<(), Refused<Self, C::Error>> {
+        let mut srq = Refused::unless(self, |srq| {
+            srq.holdings.users.check_none()?;
+            Seat::check_all_among(&srq.holdings.seats, cqs)?;
+            srq.device
+                .control
+                .destroy_srq(srq.number)
+                .map_err(failed("destroy_srq"))
+        })?;
+        Seat::leave(&mut srq.holdings.seats, cqs);
+        drop(ManuallyDrop::into_inner(srq.holdings));
+        Ok(())
+    }
+
+    /// The number by which XRC requests and [events](crate::Event) name the queue.
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// Asks for one event when the queue holds fewer than `limit` receives.
+    pub fn set_limit(&mut self, limit: u32) -> Result<(), Error<C::Error>> {
+        self.device
+            .control
+            .modify_srq(self.number, limit)
+            .map_err(failed("modify_srq"))
+    }
+
+    /// The limit, which is 0 once its event has come.
+    pub fn limit(&self) -> Result<u32, Error<C::Error>> {
+        self.device
+            .control
+            .query_srq(self.number)
+            .map_err(failed("query_srq"))
+    }
+
+    /// Receives that have not completed.
+    pub fn outstanding(&self) -> u32 {
+        self.queue.outstanding()
+    }
+
+    /// Checks a receive and writes it into the ring, where it waits for [`publish`](Self::publish).
+    ///
+    /// # Safety
+    ///
+    /// Until the receive completes or the queue is destroyed, the card may write the buffers.
+    #[inline]
+    pub unsafe fn stage(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.queue.stage(id, sges) }
+    }
+
+    /// Hands the staged receives to the card.
+    #[inline]
+    pub fn publish(&mut self) {
+        self.queue.publish();
+    }
+
+    /// Stages one receive, and publishes it with any that were staged before.
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage`](Self::stage).
+    #[inline]
+    pub unsafe fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.stage(id, sges) }.map(|()| self.publish())
+    }
+
+    /// The key under which a reliable connection finds this queue on `cq`.
+    pub(crate) fn key_on(&self, cq: &Cq<'_, C>) -> Result<Key, Error<C::Error>> {
+        let seat = self
+            .holdings
+            .seats
+            .iter()
+            .flatten()
+            .find(|seat| seat.is_on(cq));
+        seat.filter(|_| !self.is_xrc)
+            .map(|seat| seat.key)
+            .ok_or(Error::WrongCq)
+    }
+
+    pub(crate) fn users(&self) -> &Users<'a> {
+        &self.holdings.users
+    }
+}
