@@ -1,0 +1,160 @@
+//! One machine: its memory, its card, and the state of its core driver.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::net::IpAddr;
+
+use qedr_model::{Card, CnqId, Config, ControlError, Counters, Faults, Finding};
+use qedr_os_bare::control::Capabilities;
+use qedr_os_bare::ring::hsi::RoceEvent;
+use qedr_os_bare::{Arena, DeviceSettings, Error, Event, MemoryError, Page};
+
+use crate::bus::ScatteredBus;
+use crate::{Device, Settings};
+
+/// One page in this many is bookkeeping.
+const BOOKKEEPING_SHARE: usize = 8;
+
+/// An interrupt vector.
+pub(crate) struct Vector {
+    pub(crate) cnq: CnqId,
+    /// The count in its status block.
+    pub(crate) producer: u16,
+    pub(crate) raised: bool,
+}
+
+/// A machine with one software card. A reference to it is a
+/// [`ControlPlane`](qedr_os_bare::ControlPlane).
+pub struct Host<'m> {
+    pub(crate) card: RefCell<Card<ScatteredBus>>,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) vectors: RefCell<Vec<Vector>>,
+    pub(crate) events: RefCell<VecDeque<Event>>,
+    pub(crate) objects: Cell<u32>,
+    commands_before_refusal: Cell<Option<u32>>,
+    arena: Arena<'m>,
+    address: IpAddr,
+}
+
+impl<'m> Host<'m> {
+    pub(crate) fn new(
+        memory: &'m mut [Page],
+        address: IpAddr,
+        settings: &Settings,
+    ) -> Result<Self, MemoryError> {
+        let (bookkeeping, dma) = memory.split_at_mut(memory.len().div_ceil(BOOKKEEPING_SHARE));
+        // SAFETY: pages are plain bytes.
+        let mut arena = Arena::new(unsafe { bookkeeping.align_to_mut() }.1);
+        // SAFETY: the host borrows the pages for as long as it has the bus, and stays on one thread.
+        let bus = unsafe { ScatteredBus::new(dma, settings.coherent) };
+        for (piece, address) in bus.pieces() {
+            // SAFETY: the bus has the piece at that address, and the card goes with the arena.
+            unsafe { arena.add(piece, address) }?;
+        }
+        let mut config = Config::default();
+        config.checks = settings.checks;
+        let mut capabilities = Capabilities::BASIC;
+        (capabilities.atomics, capabilities.dpm) = (settings.atomics, settings.dpm);
+        Ok(Self {
+            card: RefCell::new(Card::new(config, bus)),
+            capabilities,
+            vectors: RefCell::default(),
+            events: RefCell::default(),
+            objects: Cell::new(0),
+            commands_before_refusal: Cell::new(None),
+            arena,
+            address,
+        })
+    }
+
+    /// Opens the driver on this host's card.
+    pub fn open(&self, settings: &DeviceSettings) -> Result<Device<'_>, Error<ControlError>> {
+        Device::open(self, &self.arena, settings)
+    }
+
+    /// The host's memory.
+    pub fn arena(&self) -> &Arena<'_> {
+        &self.arena
+    }
+
+    /// The address of the card's port.
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// What the card has counted.
+    pub fn counters(&self) -> Counters {
+        self.card.borrow().counters().clone()
+    }
+
+    /// Takes the checker's oldest finding.
+    pub fn next_finding(&self) -> Option<Finding> {
+        self.card.borrow_mut().next_finding()
+    }
+
+    /// How many doorbell pages, domains, keys and queues the card has now.
+    pub fn objects(&self) -> u32 {
+        self.objects.get()
+    }
+
+    /// Replaces the faults that the card commits.
+    pub fn set_faults(&self, faults: &Faults) -> Result<(), ControlError> {
+        self.card.borrow_mut().set_faults(faults)
+    }
+
+    /// Refuses one control command, after letting `skip` through. Those that cannot fail do not count.
+    pub fn refuse_command(&self, skip: u32) {
+        self.commands_before_refusal.set(Some(skip));
+    }
+
+    /// Takes an interrupt that the card has raised, and returns its vector.
+    pub fn next_interrupt(&self) -> Option<u8> {
+        self.collect_events();
+        let mut vectors = self.vectors.borrow_mut();
+        let vector = vectors
+            .iter_mut()
+            .position(|vector| core::mem::take(&mut vector.raised));
+        vector.map(|vector| vector as u8)
+    }
+
+    /// Runs a command that may be refused.
+    pub(crate) fn command<T>(
+        &self,
+        run: impl FnOnce(&mut Card<ScatteredBus>) -> Result<T, ControlError>,
+    ) -> Result<T, ControlError> {
+        let skip = self.commands_before_refusal.get();
+        self.commands_before_refusal
+            .set(skip.and_then(|skip| skip.checked_sub(1)));
+        if skip == Some(0) {
+            return Err(ControlError::Invalid("the test bed was told to refuse it"));
+        }
+        run(&mut self.card.borrow_mut())
+    }
+
+    /// Sorts what the card has reported into status blocks and asynchronous events.
+    pub(crate) fn collect_events(&self) {
+        use qedr_model::Event::{CqOverflow, DoorbellOverflow, Interrupt, Qp, SrqLimit};
+        while let Some(event) = self.card.borrow_mut().next_event() {
+            let code = RoceEvent(event.firmware_code().unwrap_or_default());
+            let event = match event {
+                CqOverflow { handle, .. } | Qp { handle, .. } => Event::from_firmware(code, handle),
+                SrqLimit { srq } => Event::from_firmware(code, srq.0.into()),
+                DoorbellOverflow => Event::DoorbellOverflow,
+                Interrupt { cnq, producer } => {
+                    for vector in self
+                        .vectors
+                        .borrow_mut()
+                        .iter_mut()
+                        .filter(|v| v.cnq == cnq)
+                    {
+                        (vector.producer, vector.raised) = (producer, true);
+                    }
+                    continue;
+                }
+                _ => continue,
+            };
+            self.events.borrow_mut().push_back(event);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Two hosts, the cable between them, and their clock.
+
+use alloc::sync::Arc;
+use alloc::task::Wake;
+use core::cell::RefCell;
+use core::net::{IpAddr, Ipv4Addr};
+use core::pin::pin;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+use core::task::{Context, Poll, Waker};
+use core::time::Duration;
+
+use qedr_model::{Checks, Link};
+use qedr_os_bare::ring::{Dpm, Protocol};
+use qedr_os_bare::{Connection, DeviceSettings, Page, Qp};
+
+use crate::{Device, Fault, Host};
+
+/// From the block that is set aside for documentation. No packet leaves the process.
+const ADDRESSES: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)),
+    IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2)),
+];
+/// The longest message that Linux lets a card take by legacy DPM.
+const LEGACY_DPM_LIMIT: u32 = 8192;
+/// Enough for a default [`Connection`] to use up its retries.
+const RUN_LIMIT: Duration = Duration::from_secs(1);
+
+/// What both hosts are like.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// DMA is cache-coherent. If not, card and CPU see each other's writes only
+    /// through cache maintenance. Default: true.
+    pub coherent: bool,
+    /// The hosts can carry atomics. Default: true.
+    pub atomics: bool,
+    /// The direct packet modes that the cards offer. Default: both.
+    pub dpm: Dpm,
+    /// How closely the cards check the driver. Default: as closely as they can.
+    pub checks: Checks,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let dpm = Dpm::OFF
+            .with_legacy(LEGACY_DPM_LIMIT)
+            .with_enhanced(Protocol::Roce.max_inline(), true);
+        Self {
+            coherent: true,
+            atomics: true,
+            dpm,
+            checks: Checks::Snapshots,
+        }
+    }
+}
+
+/// Two hosts whose cards do nothing until they are [run](Self::run).
+pub struct Testbed<'m> {
+    hosts: [Host<'m>; 2],
+    link: RefCell<Link>,
+}
+
+impl<'m> Testbed<'m> {
+    /// Gives each host half of `memory`. The driver uses no other.
+    pub fn new(memory: &'m mut [Page], settings: &Settings) -> Result<Self, Fault> {
+        let (first, second) = memory.split_at_mut(memory.len() / 2);
+        let hosts = [
+            Host::new(first, ADDRESSES[0], settings)?,
+            Host::new(second, ADDRESSES[1], settings)?,
+        ];
+        Ok(Self {
+            hosts,
+            link: RefCell::default(),
+        })
+    }
+
+    /// The two hosts.
+    pub fn hosts(&self) -> &[Host<'m>; 2] {
+        &self.hosts
+    }
+
+    /// Opens the driver on each host, with the default settings.
+    pub fn open(&self) -> Result<[Device<'_>; 2], Fault> {
+        let [first, second] = &self.hosts;
+        let settings = DeviceSettings::default();
+        Ok([first.open(&settings)?, second.open(&settings)?])
+    }
+
+    /// Connects a queue pair of the first host to one of the second.
+    pub fn connect(
+        first: &mut Qp<'_, &Host<'_>>,
+        second: &mut Qp<'_, &Host<'_>>,
+    ) -> Result<(), Fault> {
+        first.connect(&Connection::new(
+            ADDRESSES[0],
+            ADDRESSES[1],
+            second.number(),
+        ))?;
+        second.connect(&Connection::new(ADDRESSES[1], ADDRESSES[0], first.number()))?;
+        Ok(())
+    }
+
+    /// Runs the cards until both are idle, or for a second of virtual time. It
+    /// fails if a checker has found a mistake.
+    pub fn run(&self) -> Result<(), Fault> {
+        let [first, second] = self.hosts.each_ref().map(|host| &host.card);
+        self.link
+            .borrow_mut()
+            .run(&mut first.borrow_mut(), &mut second.borrow_mut(), RUN_LIMIT);
+        self.hosts
+            .iter()
+            .find_map(Host::next_finding)
+            .map_or(Ok(()), |found| Err(Fault::Finding(found)))
+    }
+
+    /// Plays executor and interrupt controller for `future`. It is polled again
+    /// only if an interrupt wakes it, and failing that the call fails.
+    pub fn block_on<T>(
+        &self,
+        devices: &[Device<'_>; 2],
+        future: impl Future<Output = T>,
+    ) -> Result<T, Fault> {
+        let woken = Arc::new(Woken::default());
+        let waker = Waker::from(Arc::clone(&woken));
+        let mut future = pin!(future);
+        loop {
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return Ok(output);
+            }
+            self.run()?;
+            for (host, device) in self.hosts.iter().zip(devices) {
+                while let Some(vector) = host.next_interrupt() {
+                    device.interrupt(vector);
+                }
+            }
+            Fault::unless(woken.0.swap(false, Relaxed), "nothing woke the task")?;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
