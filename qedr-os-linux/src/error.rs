@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::io;
+use std::path::Path;
 
-use qedr_ring::SetupError;
+use qedr_ring::{BadCqe, Failure, SetupError};
 
 /// The result of a control operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -42,6 +43,37 @@ impl Error {
         }
     }
 
+    pub(crate) fn file(operation: &'static str, path: &Path, error: &io::Error) -> Self {
+        let errno = error.raw_os_error().unwrap_or(libc::EIO);
+        Self::refused(
+            operation,
+            errno,
+            format_args!("{}: {error}", path.display()),
+        )
+    }
+
+    pub(crate) fn invalid(operation: &'static str, reason: impl Display) -> Self {
+        Self::refused(operation, libc::EINVAL, reason)
+    }
+
+    /// Refuses `operation` if it is `given` more `units` than the `limit`.
+    #[inline]
+    pub(crate) fn at_most(
+        operation: &'static str,
+        given: usize,
+        units: &str,
+        limit: usize,
+    ) -> Result<()> {
+        if given <= limit {
+            return Ok(());
+        }
+        std::hint::cold_path();
+        Err(Self::invalid(
+            operation,
+            format_args!("{given} {units} exceed the limit of {limit}"),
+        ))
+    }
+
     pub(crate) fn setup(operation: &'static str) -> impl Fn(SetupError) -> Self + Copy {
         move |error| Self {
             operation,
@@ -77,6 +109,18 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<BadCqe> for Error {
+    fn from(fault: BadCqe) -> Self {
+        Self::refused("poll the CQ", libc::EIO, fault)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::refused("complete a request", libc::EIO, failure)
+    }
+}
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {

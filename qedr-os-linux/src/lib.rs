@@ -1,9 +1,80 @@
 //! FastLinQ RDMA cards on Linux, straight on uverbs.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use qedr_os_linux::{Device, Operation, Request};
+//!
+//! let context = Device::find(None)?.open()?;
+//! let (pd, mut cq) = (context.create_pd()?, context.create_cq(256)?);
+//! let (mut near, mut far) = (pd.qp(&cq).create()?, pd.qp(&cq).create()?);
+//!
+//! // Two hosts would exchange these endpoints, over TCP for example.
+//! let route = context.route(None)?;
+//! near.connect(&route, &far.endpoint(&route))?;
+//! far.connect(&route, &near.endpoint(&route))?;
+//!
+//! far.receive(1, pd.buffer(4096)?)?;
+//! near.post(Request::inline(2, Operation::send(), b"hello").unsignaled())?;
+//!
+//! let mut completion = cq.wait(Duration::from_secs(1))?;
+//! completion.result()?;
+//! assert_eq!(completion.take_buffer().as_deref(), Some(&b"hello"[..]));
+//! # Ok::<(), qedr_os_linux::Error>(())
+//! ```
+//!
+//! # Who holds a buffer
+//!
+//! A [`Buffer`] moves into its request, and comes back in exactly one of these:
+//! a [`Completion`], a [`Rejected`], an [aborted](SendBatch::abort) batch, or
+//! the destruction of its [`Qp`](Qp::destroy) or [`Srq`](Srq::destroy). Memory
+//! that peers reach is [`ExposedMemory`], which has no slices. So safe code
+//! cannot touch or free memory while the card uses it, even with `mem::forget`.
+//!
+//! Each object keeps alive those that it was made from, so they may be dropped in any order.
+//!
+//! # Speed
+//!
+//! Posting and polling make no allocation and no system call, and posting takes
+//! no lock. The [`raw`] layer has the `no_std` queues themselves.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("this crate needs 64-bit Linux: a CQ doorbell is one 64-bit store");
 
+mod batch;
+mod buffer;
+mod channel;
+mod completion;
+mod context;
+mod cq;
+mod device;
+mod domain;
+mod endpoint;
 mod error;
+mod event;
+mod exposed;
+mod ledger;
+mod qp;
 pub mod raw;
+mod region;
+mod request;
+mod route;
+mod srq;
 
+pub use batch::{ReceiveBatch, SendBatch};
+pub use buffer::{Buffer, Buffers};
+pub use completion::Completion;
+pub use context::{Attributes, Context, Gid, Port};
+pub use cq::{Cq, CqHandle};
+pub use device::Device;
+pub use domain::{Pd, XrcDomain};
+pub use endpoint::{Endpoint, Mtu};
 pub use error::{Error, Result};
+pub use event::{Event, EventKind, EventSource};
+pub use exposed::{Access, ExposedMemory};
+pub use qedr_ring::hsi::{RequesterStatus, ResponderStatus};
+pub use qedr_ring::{Arm, BadCqe, Failure, Opcode, Operation, PostError, Protocol, Remote};
+pub use qp::{Qp, QpBuilder};
+pub use request::{Rejected, Request};
+pub use route::Route;
+pub use srq::Srq;

@@ -1,0 +1,171 @@
+//! Completion queues, and the three ways to get at what is in them.
+
+use std::collections::VecDeque;
+use std::fmt::{self, Debug, Formatter};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use qedr_ring::{Arm, BadCqe};
+use qedr_uverbs_abi::CompEventDesc;
+
+use crate::channel::{Channel, Deadline};
+use crate::raw::{self, CqOptions};
+use crate::{Completion, Context, Error, EventSource, Result, ledger};
+
+/// Completions that share one turn at the lock and one doorbell.
+const BURST: usize = 64;
+
+/// A completion queue. It may be polled on one thread while its queue pairs post on others.
+///
+/// It may be dropped before them, after which their buffers come back only when they are destroyed.
+pub struct Cq {
+    handle: CqHandle,
+    /// Taken from the ring and not yet handed out. No code of the caller's runs
+    /// under the ring's lock, so it is free to create and drop queue pairs.
+    ready: VecDeque<Completion>,
+    channel: Channel,
+    source: EventSource,
+}
+
+/// Names a [`Cq`] for new queues, on a thread other than the one that polls it.
+#[derive(Clone)]
+pub struct CqHandle {
+    pub(crate) raw: Arc<raw::Cq>,
+}
+
+impl Context {
+    /// Creates a queue for at least `depth` completions.
+    pub fn create_cq(&self, depth: u32) -> Result<Cq> {
+        self.create_cq_on(depth, 0)
+    }
+
+    /// Creates a queue whose events come by the given interrupt `vector`.
+    pub fn create_cq_on(&self, depth: u32, vector: u32) -> Result<Cq> {
+        let context = self.shared();
+        let vectors = context.raw.completion_vectors();
+        if vector >= vectors {
+            let reason = format!("vector {vector} is not below the device's count of {vectors}");
+            return Err(Error::invalid("create a CQ", reason));
+        }
+        let channel = Channel::new(context.raw.create_completion_channel()?)?;
+        let (source, options) = context.new_source();
+        let events = CqOptions {
+            channel: Some(channel.as_fd()),
+            vector,
+        };
+        let raw = raw::Cq::create(&context.raw, depth, events, options)?;
+        Ok(Cq {
+            handle: CqHandle { raw },
+            ready: VecDeque::with_capacity(BURST),
+            channel,
+            source,
+        })
+    }
+}
+
+impl Cq {
+    /// Completions that the queue holds.
+    pub fn depth(&self) -> u32 {
+        self.handle.raw.depth()
+    }
+
+    /// What names it in an [`Event`](crate::Event).
+    pub fn event_source(&self) -> EventSource {
+        self.source
+    }
+
+    /// A handle that another thread can create queues with.
+    pub fn handle(&self) -> CqHandle {
+        self.handle.clone()
+    }
+
+    /// The next completion, if one is waiting. It makes no system call.
+    ///
+    /// A bad CQE is reported once, and the next poll carries on behind it.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Result<Option<Completion>, BadCqe> {
+        if self.ready.is_empty() && !self.handle.raw.is_empty() {
+            self.refill()?;
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    #[inline(never)]
+    fn refill(&mut self) -> Result<usize, BadCqe> {
+        self.handle.raw.poll(
+            BURST,
+            #[inline(always)]
+            |raw| {
+                // SAFETY: only `Qp` and `Srq` attach to this queue, and they post through
+                // their ledgers. The poll holds the lock, and gives each completion once.
+                let (id, buffers) = unsafe { ledger::redeem(&raw) };
+                self.ready.push_back(Completion { id, buffers, raw });
+            },
+        )
+    }
+
+    /// Like [`poll`](Self::poll), but after `None` the queue's
+    /// [descriptor](AsFd) becomes readable when a completion of the kind `on` arrives.
+    ///
+    /// This is the step for `poll(2)`, `epoll` or tokio's `AsyncFd`: call it
+    /// until it gives `None`, and then wait. It never blocks.
+    pub fn poll_or_arm(&mut self, on: Arm) -> Result<Option<Completion>> {
+        if let Some(completion) = self.poll()? {
+            return Ok(Some(completion));
+        }
+        while self.channel.read::<CompEventDesc>()?.is_some() {
+            self.handle.raw.event_arrived();
+        }
+        self.handle.raw.arm(on);
+        Ok(self.poll()?)
+    }
+
+    /// Sleeps until there is a completion. It is an error, `ETIMEDOUT`, if none
+    /// comes in time. `Duration::MAX` waits for ever.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
+        let deadline = Deadline::after(timeout);
+        loop {
+            if let Some(completion) = self.poll_or_arm(Arm::Any)? {
+                return Ok(completion);
+            }
+            self.channel.wait("wait for a completion", deadline)?;
+        }
+    }
+}
+
+impl AsFd for Cq {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
+
+impl AsRawFd for Cq {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl AsRef<CqHandle> for Cq {
+    fn as_ref(&self) -> &CqHandle {
+        &self.handle
+    }
+}
+
+impl AsRef<Self> for CqHandle {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl Debug for Cq {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "Cq({})", self.handle.raw.handle())
+    }
+}
+
+impl Debug for CqHandle {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "CqHandle({})", self.raw.handle())
+    }
+}

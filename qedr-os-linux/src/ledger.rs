@@ -1,0 +1,305 @@
+//! Where a queue's buffers wait while the card has them.
+//!
+//! Each request fills a slot, and is posted with the slot's address as its id.
+//! That id stays in the queue's private shadow and never visits the card, so a
+//! poll can follow it. The poster fills only vacant slots, and the poller
+//! empties only those of finished requests: neither needs a lock.
+//!
+//! Nothing but [`Ledger::release`] lets a ledger free a buffer, so one that is
+//! forgotten, or whose queue could not be stopped, leaks them.
+
+use std::cell::UnsafeCell;
+use std::mem::{self, MaybeUninit};
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use qedr_ring::{PostError, Sge};
+
+use crate::Buffers;
+use crate::buffer::Extent;
+
+/// Requests count from 2, so that neither a serial nor the one before it is this.
+const VACANT: u64 = 0;
+const FIRST_SERIAL: u64 = 2;
+
+struct Loan {
+    id: u64,
+    buffers: Buffers,
+}
+
+struct Slot {
+    /// The serial number of the request, whose low bits are the slot's index.
+    serial: AtomicU64,
+    loan: UnsafeCell<MaybeUninit<Loan>>,
+    /// The highest index in the slot's table.
+    mask: usize,
+}
+
+// SAFETY: `serial` hands `loan` from the poster to the poller and back, and a loan is `Send`.
+unsafe impl Sync for Slot {}
+
+impl Slot {
+    /// # Safety
+    ///
+    /// The slot is full, the card has let go of its buffers, and no other thread is emptying it.
+    #[inline(always)]
+    unsafe fn empty(&self) -> Loan {
+        // SAFETY: a full slot has a loan, which the store below disowns.
+        let loan = unsafe { self.loan.get().read().assume_init() };
+        self.serial.store(VACANT, Release);
+        loan
+    }
+}
+
+fn table(least: u32) -> Vec<Slot> {
+    let length = (least as usize).next_power_of_two();
+    let slot = |_| Slot {
+        serial: AtomicU64::new(VACANT),
+        loan: UnsafeCell::new(MaybeUninit::uninit()),
+        mask: length - 1,
+    };
+    (0..length).map(slot).collect()
+}
+
+/// The loans of one queue. It must outlive the queue's place on any completion queue.
+pub(crate) struct Ledger {
+    /// A power of two of slots, which never move.
+    slots: Vec<Slot>,
+    /// The serial number of the next request.
+    next: u64,
+    /// What `next` was when the queue last published.
+    committed: u64,
+    depth: u32,
+    released: bool,
+    lap: Lap,
+    /// Tables that were clogged with requests which may never complete.
+    retired: Vec<Vec<Slot>>,
+}
+
+/// How many slots one round of the table has found full.
+#[derive(Default)]
+struct Lap {
+    number: u64,
+    skipped: usize,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self::ordered(0)
+    }
+}
+
+impl Ledger {
+    /// For a queue whose requests complete in order.
+    pub(crate) fn ordered(depth: u32) -> Self {
+        Self::new(depth, depth)
+    }
+
+    /// For a shared receive queue, which [seeks](Self::seek) its slots.
+    pub(crate) fn unordered(depth: u32) -> Self {
+        const LEAST_SLOTS: u32 = 64;
+        Self::new(depth, LEAST_SLOTS.max(2 * depth))
+    }
+
+    fn new(depth: u32, slots: u32) -> Self {
+        Self {
+            slots: table(slots),
+            next: FIRST_SERIAL,
+            committed: FIRST_SERIAL,
+            depth,
+            released: false,
+            lap: Lap::default(),
+            retired: Vec::new(),
+        }
+    }
+
+    /// The pointer may reach the whole table.
+    #[inline(always)]
+    fn address_of(&self, serial: u64) -> *const Slot {
+        self.slots
+            .as_ptr()
+            .wrapping_add(serial as usize & self.slots.len().wrapping_sub(1))
+    }
+
+    #[inline(always)]
+    fn slot(&self, serial: u64) -> &Slot {
+        // SAFETY: the table's length is a power of two, so the masked index is inside it.
+        unsafe { &*self.address_of(serial) }
+    }
+
+    #[inline(always)]
+    fn is_vacant(&self, serial: u64) -> bool {
+        self.slot(serial).serial.load(Acquire) == VACANT
+    }
+
+    /// Keeps `buffers`, and has `stage` queue a request with the given raw id and
+    /// SGEs. If that fails, nothing has changed.
+    #[inline(always)]
+    pub(crate) fn lend(
+        &mut self,
+        id: u64,
+        buffers: Buffers,
+        extent: Extent,
+        mut stage: impl FnMut(u64, &[Sge]) -> Result<(), PostError>,
+    ) -> Result<(), (PostError, Buffers)> {
+        let serial = self.next;
+        if !self.is_vacant(serial) {
+            std::hint::cold_path();
+            return Err((PostError::QueueFull { depth: self.depth }, buffers));
+        }
+        let raw_id = self.address_of(serial).expose_provenance() as u64;
+        let slot = self.slot(serial);
+        let fill = |buffers| {
+            // SAFETY: no poller touches the loan of a vacant slot.
+            unsafe {
+                slot.loan
+                    .get()
+                    .write(MaybeUninit::new(Loan { id, buffers }))
+            };
+            slot.serial.store(serial, Release);
+        };
+        // The usual request gets a copy of `stage` that has no loops.
+        let staged = if let Some(sge) = buffers.sole_sge(extent) {
+            fill(buffers);
+            stage(raw_id, &[sge])
+        } else {
+            let (sges, count) = buffers.sges(extent);
+            fill(buffers);
+            sges.get(..count).map_or(
+                Err(PostError::TooManySges(count)),
+                #[inline(always)]
+                |sges| stage(raw_id, sges),
+            )
+        };
+        if let Err(reason) = staged {
+            std::hint::cold_path();
+            // SAFETY: the queue refused the request, so neither the card nor a poller knows of it.
+            return Err((reason, unsafe { slot.empty() }.buffers));
+        }
+        self.next = serial + 1;
+        Ok(())
+    }
+
+    /// Notes that the queue has published all that was lent.
+    #[inline(always)]
+    pub(crate) fn commit(&mut self) {
+        self.committed = self.next;
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_uncommitted(&self) -> bool {
+        self.committed != self.next
+    }
+
+    /// Takes back what was lent since the last commit.
+    ///
+    /// # Safety
+    ///
+    /// The ledger is ordered, and its queue has discarded those requests unpublished.
+    pub(crate) unsafe fn roll_back(&mut self) -> Buffers {
+        let mut buffers = Buffers::default();
+        while self.has_uncommitted() {
+            self.next -= 1;
+            // SAFETY: `lend` filled the slot, and neither the card nor a poller knows of it.
+            buffers.prepend(unsafe { self.slot(self.next).empty() }.buffers);
+        }
+        buffers
+    }
+
+    /// Moves on to a vacant slot.
+    #[inline(always)]
+    pub(crate) fn seek(&mut self) {
+        while !self.is_vacant(self.next) {
+            self.skip();
+        }
+    }
+
+    /// Live requests fill at most half the table. Any more were taken by queue pairs
+    /// that have been destroyed, and when those clog it, it is set aside for a new one.
+    #[cold]
+    #[inline(never)]
+    fn skip(&mut self) {
+        let length = self.slots.len();
+        let number = self.next >> length.trailing_zeros();
+        let skipped = if number == self.lap.number {
+            self.lap.skipped + 1
+        } else {
+            1
+        };
+        self.lap = Lap { number, skipped };
+        self.next += 1;
+        if skipped > length / 4 * 3 {
+            self.retired
+                .push(mem::replace(&mut self.slots, table(length as u32)));
+            self.lap.skipped = 0;
+        }
+    }
+
+    /// Lets [`into_buffers`](Self::into_buffers) and the drop have the buffers.
+    ///
+    /// # Safety
+    ///
+    /// The card has destroyed the queue, and no completion queue will still
+    /// serve it when the ledger is consumed or dropped.
+    pub(crate) unsafe fn release(&mut self) {
+        self.released = true;
+    }
+
+    /// The buffers that never came back, if the ledger has been released.
+    pub(crate) fn into_buffers(mut self) -> Buffers {
+        self.take_released()
+    }
+
+    fn take_released(&mut self) -> Buffers {
+        let mut buffers = Buffers::default();
+        let newest_first =
+            (1..=self.slots.len() as u64).map(|age| self.slot(self.next.wrapping_sub(age)));
+        for slot in newest_first.chain(self.retired.iter().flatten()) {
+            if self.released && slot.serial.load(Acquire) != VACANT {
+                // SAFETY: the slot is full, and the caller of `release` vouched for the rest.
+                buffers.prepend(unsafe { slot.empty() }.buffers);
+            }
+        }
+        buffers
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        drop(self.take_released());
+    }
+}
+
+/// The caller's id and buffers for a finished request. A send queue's also brings
+/// the buffers of the requests before it that finished without a completion.
+///
+/// # Safety
+///
+/// `completion` is of a request that a ledger lent, its completion queue is
+/// still locked by the poll that gave it, and it is redeemed only once.
+#[inline(always)]
+pub(crate) unsafe fn redeem(completion: &qedr_ring::Completion) -> (u64, Buffers) {
+    let address = ptr::with_exposed_provenance::<Slot>(completion.id() as usize);
+    // SAFETY: a ledger outlives its queue's place, which cannot be given up under the lock.
+    let slot = unsafe { &*address };
+    let mut serial = slot.serial.load(Acquire);
+    // SAFETY: the request has finished, and this is its one completion.
+    let Loan { id, mut buffers } = unsafe { slot.empty() };
+    if completion.opcode().is_receive() {
+        buffers.set_received(completion.length());
+        return (id, buffers);
+    }
+    let mask = slot.mask;
+    let table = address.wrapping_sub(serial as usize & mask);
+    loop {
+        serial -= 1;
+        // SAFETY: the masked index is inside the same table.
+        let earlier = unsafe { &*table.add(serial as usize & mask) };
+        if earlier.serial.load(Acquire) != serial {
+            return (id, buffers);
+        }
+        // SAFETY: a send queue finishes in order, so that request is over, and had no completion.
+        buffers.prepend(unsafe { earlier.empty() }.buffers);
+    }
+}

@@ -1,0 +1,210 @@
+//! What is posted, and what comes back when it is refused.
+
+use std::fmt::{self, Display, Formatter};
+
+use qedr_ring::{Operation, Payload, PostError, SendRequest};
+
+use crate::buffer::Extent;
+use crate::ledger::Ledger;
+use crate::{Buffers, Error, raw};
+
+/// A request for a send queue. It gives a completion unless it is [`unsignaled`](Self::unsignaled).
+#[derive(Debug)]
+#[must_use]
+pub struct Request<'a> {
+    id: u64,
+    operation: Operation,
+    buffers: Buffers,
+    inline: Option<&'a [u8]>,
+    signaled: bool,
+    fenced: bool,
+    solicited: bool,
+    srq_number: u32,
+}
+
+impl<'a> Request<'a> {
+    /// A request on up to four buffers, whose completion will carry `id`. An
+    /// atomic takes one, whose first 8 bytes get the old value.
+    #[inline(always)]
+    pub fn new(id: u64, operation: Operation, buffers: impl Into<Buffers>) -> Self {
+        Self {
+            id,
+            operation,
+            buffers: buffers.into(),
+            inline: None,
+            signaled: true,
+            fenced: false,
+            solicited: false,
+            srq_number: 0,
+        }
+    }
+
+    /// A send or write of up to 256 bytes, which posting copies into the queue.
+    #[inline(always)]
+    pub fn inline(id: u64, operation: Operation, bytes: &'a [u8]) -> Self {
+        Self {
+            inline: Some(bytes),
+            ..Self::new(id, operation, Buffers::default())
+        }
+    }
+
+    /// Gives a completion only on failure. On success the request keeps its place
+    /// in the queue until a later one completes, and its buffers come back with that.
+    #[inline(always)]
+    pub fn unsignaled(self) -> Self {
+        Self {
+            signaled: false,
+            ..self
+        }
+    }
+
+    /// Starts only when earlier reads and atomics have finished.
+    #[inline(always)]
+    pub fn fenced(self) -> Self {
+        Self {
+            fenced: true,
+            ..self
+        }
+    }
+
+    /// Wakes a peer that waits for solicited completions.
+    #[inline(always)]
+    pub fn solicited(self) -> Self {
+        Self {
+            solicited: true,
+            ..self
+        }
+    }
+
+    /// Names the peer's shared receive queue, on an XRC sender.
+    #[inline(always)]
+    pub fn via_srq(self, number: u32) -> Self {
+        Self {
+            srq_number: number,
+            ..self
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `ledger` is the one that belongs to `queue`.
+    #[inline(always)]
+    pub(crate) unsafe fn stage(
+        self,
+        queue: Option<&mut raw::SendQueue>,
+        ledger: &mut Ledger,
+    ) -> Result<(), Rejected> {
+        let Self {
+            id,
+            operation,
+            buffers,
+            inline,
+            signaled,
+            fenced,
+            solicited,
+            srq_number,
+        } = self;
+        let Some(queue) = queue else {
+            return Err(Rejected::no_queue(Side::Send, buffers));
+        };
+        let lent = ledger.lend(
+            id,
+            buffers,
+            Extent::Length,
+            #[inline(always)]
+            |raw_id, sges| {
+                let payload = inline.map_or(Payload::Sges(sges), Payload::Inline);
+                let request = SendRequest::new(raw_id, operation, payload)
+                    .signaled(signaled)
+                    .fenced(fenced)
+                    .solicited(solicited)
+                    .to_srq(srq_number);
+                // SAFETY: the ledger keeps the buffers until the card has let go of them.
+                unsafe { queue.stage(&request) }
+            },
+        );
+        lent.map_err(Rejected::by(Side::Send))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Side {
+    Send,
+    Receive,
+}
+
+/// A request that was not posted, with its buffers. The queue is as it was.
+#[derive(Debug)]
+pub struct Rejected {
+    side: Side,
+    reason: Option<PostError>,
+    buffers: Buffers,
+}
+
+impl Rejected {
+    #[inline(always)]
+    pub(crate) fn by(side: Side) -> impl FnOnce((PostError, Buffers)) -> Self {
+        move |(reason, buffers)| Self {
+            side,
+            reason: Some(reason),
+            buffers,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn no_queue(side: Side, buffers: Buffers) -> Self {
+        std::hint::cold_path();
+        Self {
+            side,
+            reason: None,
+            buffers,
+        }
+    }
+
+    /// Why the queue refused it, or `None` if the queue pair has no such queue.
+    #[inline]
+    pub fn reason(&self) -> Option<PostError> {
+        self.reason
+    }
+
+    /// Whether the same request can succeed once earlier ones have completed.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.reason.is_some_and(PostError::is_full)
+    }
+
+    /// The request's buffers, untouched.
+    #[inline]
+    pub fn into_buffers(self) -> Buffers {
+        self.buffers
+    }
+
+    fn to_error(&self) -> Error {
+        let (operation, lack) = match self.side {
+            Side::Send => ("post a request", "an XRC receiver has no send queue"),
+            Side::Receive => (
+                "post a receive",
+                "the queue pair has no receive queue of its own",
+            ),
+        };
+        match self.reason {
+            Some(reason) if reason.is_full() => Error::refused(operation, libc::ENOMEM, reason),
+            Some(reason) => Error::invalid(operation, reason),
+            None => Error::invalid(operation, lack),
+        }
+    }
+}
+
+impl Display for Rejected {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.to_error().fmt(f)
+    }
+}
+
+impl std::error::Error for Rejected {}
+
+impl From<Rejected> for Error {
+    fn from(rejected: Rejected) -> Self {
+        rejected.to_error()
+    }
+}

@@ -1,0 +1,167 @@
+//! Shared receive queues, basic and XRC.
+
+use std::cell::UnsafeCell;
+use std::fmt::{self, Debug, Formatter};
+use std::mem;
+use std::sync::Arc;
+
+use crate::buffer::Extent;
+use crate::ledger::Ledger;
+use crate::raw::{self, Threading, XrcTarget};
+use crate::request::Side;
+use crate::{Buffers, CqHandle, Error, EventSource, Pd, Rejected, Result, XrcDomain};
+
+/// Receives that several queue pairs draw on.
+///
+/// The queue and its buffers last until this handle and those queue pairs have
+/// all been dropped. A receive that a queue pair took, and that had not been
+/// polled when that was destroyed, is held until then too. To lose none,
+/// [disconnect](crate::Qp::disconnect) and drain the completion queue first.
+pub struct Srq(Arc<SharedSrq>);
+
+/// The part that queue pairs keep alive.
+pub(crate) struct SharedSrq {
+    // Fields drop in order: the queue leaves its completion queues before the ledger goes.
+    pub(crate) raw: Arc<raw::Srq>,
+    ledger: UnsafeCell<Ledger>,
+    source: EventSource,
+    _parents: (Pd, Option<XrcDomain>),
+}
+
+// SAFETY: while it is shared, only `Srq::receive` touches the ledger, through the one `Srq`.
+unsafe impl Sync for SharedSrq {}
+
+impl Pd {
+    /// Creates a queue for `depth` receives of `sges` buffers each. They
+    /// complete on the completion queue of whichever queue pair takes them.
+    pub fn create_srq(&self, depth: u32, sges: u32) -> Result<Srq> {
+        Srq::create(self, depth, sges, None)
+    }
+
+    /// Creates a queue that the receivers of `domain` deliver to, and that completes on `cq`.
+    pub fn create_xrc_srq(
+        &self,
+        domain: &XrcDomain,
+        cq: &impl AsRef<CqHandle>,
+        depth: u32,
+        sges: u32,
+    ) -> Result<Srq> {
+        if !Arc::ptr_eq(&self.context().shared().raw, &domain.context().shared().raw) {
+            return Err(Error::invalid(
+                "create an SRQ",
+                "its XRC domain belongs to another context",
+            ));
+        }
+        Srq::create(self, depth, sges, Some((domain, cq.as_ref())))
+    }
+}
+
+impl Srq {
+    fn create(
+        pd: &Pd,
+        depth: u32,
+        sges: u32,
+        xrc: Option<(&XrcDomain, &CqHandle)>,
+    ) -> Result<Self> {
+        let context = pd.context().shared();
+        let (source, mut options) = context.new_source();
+        // SAFETY: posting borrows the `Srq` exclusively. Creating a queue pair, the queue's only
+        // other use, borrows it too, and those uses take turns under a mutex of their own.
+        options.threading = unsafe { Threading::single() };
+        let target = xrc.map(|(domain, cq)| XrcTarget {
+            domain: domain.handle(),
+            cq: &cq.raw,
+        });
+        let raw = raw::Srq::create(&context.raw, pd.handle(), depth, sges, target, options)?;
+        Ok(Self(Arc::new(SharedSrq {
+            ledger: UnsafeCell::new(Ledger::unordered(raw.shape().depth())),
+            raw,
+            source,
+            _parents: (pd.clone(), xrc.map(|(domain, _)| domain.clone())),
+        })))
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<SharedSrq> {
+        &self.0
+    }
+
+    /// The number by which an XRC sender [names](crate::Request::via_srq) the queue.
+    pub fn number(&self) -> u32 {
+        self.0.raw.number()
+    }
+
+    /// What names it in an [`Event`](crate::Event).
+    pub fn event_source(&self) -> EventSource {
+        self.0.source
+    }
+
+    /// Receives that the queue holds.
+    pub fn depth(&self) -> u32 {
+        self.0.raw.shape().depth()
+    }
+
+    /// Asks for one [event](crate::EventKind::SrqLimitReached) when fewer than `limit` receives are left.
+    pub fn set_limit(&self, limit: u32) -> Result<()> {
+        self.0.raw.set_limit(limit)
+    }
+
+    /// Posts one receive into up to four buffers, whose completion will carry
+    /// `id`. The queue has no doorbell, so there is nothing to gain by a batch.
+    #[inline(always)]
+    pub fn receive(&mut self, id: u64, buffers: impl Into<Buffers>) -> Result<(), Rejected> {
+        // SAFETY: this is the one `Srq`, and it is borrowed exclusively. The queue stays where it is.
+        let (ledger, mut queue) = unsafe { (&mut *self.0.ledger.get(), self.0.raw.queue()) };
+        ledger.seek();
+        let lent = ledger.lend(
+            id,
+            buffers.into(),
+            Extent::Capacity,
+            #[inline(always)]
+            |raw_id, sges| {
+                // SAFETY: the ledger keeps the buffers until the card has let go of them.
+                unsafe { queue.post(raw_id, sges) }
+            },
+        );
+        lent.map_err(Rejected::by(Side::Receive))
+    }
+
+    /// Destroys it, and returns the buffers that no completion will bring back.
+    ///
+    /// While queue pairs use the queue this is an error, and has the effect of a drop.
+    pub fn destroy(self) -> Result<Buffers> {
+        let users = Arc::strong_count(&self.0) - 1;
+        let mut shared = Arc::into_inner(self.0).ok_or_else(|| {
+            let reason =
+                format!("{users} queue pairs use it, and it will go with the last of them");
+            Error::refused("destroy the SRQ", libc::EBUSY, reason)
+        })?;
+        shared.stop()?;
+        let ledger = mem::take(shared.ledger.get_mut());
+        // Until the queue has gone, a poll on another thread may be at the ledger.
+        drop(shared);
+        Ok(ledger.into_buffers())
+    }
+}
+
+impl SharedSrq {
+    fn stop(&mut self) -> Result<()> {
+        self.raw.destroy()?;
+        // SAFETY: the card has let go, and both callers drop `raw` before they touch the ledger.
+        // That is its last reference, since each queue pair drops its own before it lets go of `self`.
+        unsafe { self.ledger.get_mut().release() };
+        Ok(())
+    }
+}
+
+impl Drop for SharedSrq {
+    fn drop(&mut self) {
+        // After a failure the ledger leaks its buffers.
+        let _ = self.stop();
+    }
+}
+
+impl Debug for Srq {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "Srq({})", self.number())
+    }
+}
