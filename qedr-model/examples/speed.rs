@@ -11,21 +11,21 @@ use rig::*;
 
 const LARGE: usize = 64 << 10;
 const SMALL: usize = 64;
-const SAMPLES: usize = 9;
-const SAMPLE_TIME: Duration = Duration::from_millis(100);
+const SAMPLES: usize = 500;
+const SAMPLE_TIME: Duration = Duration::from_millis(2);
 
-/// The median number of calls in a second.
+/// Calls in a second. Other programs only ever slow a sample down, so the fastest one counts.
 fn rate(mut work: impl FnMut()) -> f64 {
-    let mut samples = [0.0; SAMPLES].map(|mut calls: f64| {
-        let start = Instant::now();
+    const CALLS_BETWEEN_LOOKS: u32 = 16;
+    let sample = |_| {
+        let (start, mut calls) = (Instant::now(), 0);
         while start.elapsed() < SAMPLE_TIME {
-            (0..16).for_each(|_| work());
-            calls += 16.0;
+            (0..CALLS_BETWEEN_LOOKS).for_each(|_| work());
+            calls += CALLS_BETWEEN_LOOKS;
         }
-        calls / start.elapsed().as_secs_f64()
-    });
-    samples.sort_by(f64::total_cmp);
-    samples[SAMPLES / 2]
+        f64::from(calls) / start.elapsed().as_secs_f64()
+    };
+    (0..SAMPLES).map(sample).fold(0.0, f64::max)
 }
 
 /// Requests in a second, where `batch` of them share a doorbell.

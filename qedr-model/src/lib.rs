@@ -50,3 +50,8 @@ pub use event::{Event, QpEvent};
 pub use faults::{Faults, ForcedStatus};
 pub use link::Link;
 pub use wire::{MAX_PACKET, Packet, ROCE_PORT, Wire, pcap};
+
+/// Runs the manual's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/model.md")]
+struct Manual;
