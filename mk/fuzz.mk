@@ -1,0 +1,30 @@
+# Seconds that `make fuzz` gives each target.
+FUZZ_SECONDS ?= 20
+# cargo-fuzz needs a nightly compiler for its sanitizer.
+FUZZ_TOOLCHAIN ?= nightly
+FUZZ_CRATES ?= $(patsubst %/Cargo.toml,%,$(wildcard fuzz/*/Cargo.toml))
+# -len_control=0 tries long inputs from the start; an input that takes 20 s is a hang.
+FUZZ_FLAGS ?= -len_control=0 -timeout=20 -print_final_stats=1
+
+cargo_fuzz = $(CARGO) +$(FUZZ_TOOLCHAIN) fuzz
+
+# Runs every target of every crate under fuzz/, and stops at the first finding.
+.PHONY: fuzz
+fuzz:
+	@rustup run $(FUZZ_TOOLCHAIN) rustc --version >/dev/null || \
+		rustup toolchain install --profile minimal $(FUZZ_TOOLCHAIN)
+	@$(cargo_fuzz) --version >/dev/null 2>&1 || \
+		{ echo "Installing cargo-fuzz"; $(CARGO) install --locked cargo-fuzz; }
+	@set -e; for crate in $(FUZZ_CRATES); do \
+		targets=$$($(cargo_fuzz) list --fuzz-dir $$crate); \
+		for target in $$targets; do \
+			echo "Fuzzing $$crate $$target for $(FUZZ_SECONDS) s"; \
+			$(cargo_fuzz) run --fuzz-dir $$crate --target-dir target/fuzz $$target -- \
+				-max_total_time=$(FUZZ_SECONDS) $(FUZZ_FLAGS); \
+		done; \
+	done
+
+# Tries every interleaving of the handovers between posting and polling threads.
+.PHONY: loom
+loom:
+	RUSTFLAGS="--cfg loom" $(CARGO) test -p qedr-ring --test loom --target-dir target/loom

@@ -1,0 +1,146 @@
+//! A completion queue's ring, doorbell and arming.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use qedr_ring::{Arm, CqWatch};
+
+use crate::SGE;
+use crate::support::bus::Event::{Flush, Invalidate, ReadBarrier, Start, Store64};
+use crate::support::cqe::Cqe;
+use crate::support::rig::{Cq, Layout, Rig, Rq, Scattered};
+use crate::support::wire::{self, ARM_ANY, ARM_SOLICITED};
+
+/// Posts a receive, and has the card complete it.
+fn arrive<L: Layout>(cq: &mut Cq<'_, L>, rq: &mut Rq<'_, L>, id: u64) {
+    rq.post(id, &[SGE]).unwrap();
+    cq.write(Cqe::received(rq.handle));
+}
+
+#[test]
+fn a_barrier_follows_the_toggle_and_another_precedes_the_doorbell() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut rq = rig.receiver(&mut cq, 4);
+    arrive(&mut cq, &mut rq, 1);
+    rig.bus.events();
+    cq.poll(1).unwrap();
+    let read = [Invalidate(32), ReadBarrier, Invalidate(32)];
+    let ring = [
+        ReadBarrier,
+        Start,
+        Store64(0x260, 0x0000_0001_0100_0c0d),
+        Flush,
+    ];
+    assert_eq!(rig.bus.events(), [&read[..], &ring].concat());
+    assert_eq!(cq.record.get(), 0x0000_0001_0100_0c0d);
+}
+
+#[test]
+fn a_poll_rings_once_and_an_empty_one_not_at_all() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut rq = rig.receiver(&mut cq, 4);
+    (1..=3).for_each(|id| arrive(&mut cq, &mut rq, id));
+    rig.bus.events();
+    assert_eq!(cq.poll(0), Ok(vec![]));
+    assert_eq!(cq.ids(), Ok(vec![1, 2, 3]));
+    assert_eq!(cq.ids(), Ok(vec![]));
+    assert_eq!(rig.bus.doorbells(), wire::cq_doorbell(3, 0));
+}
+
+#[test]
+fn quiet_polls_share_a_doorbell() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut rq = rig.receiver(&mut cq, 4);
+    (1..=2).for_each(|id| arrive(&mut cq, &mut rq, id));
+    rig.bus.events();
+    (0..2).for_each(|_| assert_eq!(cq.queue.poll_quietly(1, drop), Ok(1)));
+    assert_eq!(rig.bus.doorbells(), []);
+    cq.queue.acknowledge();
+    cq.queue.acknowledge();
+    assert_eq!(rig.bus.doorbells(), wire::cq_doorbell(2, 0));
+}
+
+#[test]
+fn the_doorbell_counts_from_zero_and_carries_the_arm_flag() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    cq.queue.arm(Arm::Solicited);
+    assert_eq!(
+        rig.bus.doorbells(),
+        [Start, Store64(0x260, 0x0108_0c0d), Flush]
+    );
+    cq.queue.arm(Arm::Any);
+    assert_eq!(
+        rig.bus.doorbells(),
+        [Start, Store64(0x260, 0x0110_0c0d), Flush]
+    );
+    assert_eq!(cq.record.get(), 0x0110_0c0d);
+}
+
+#[test]
+fn the_arm_flag_is_repeated_until_the_event_arrives() {
+    for (arm, flag) in [(Arm::Any, ARM_ANY), (Arm::Solicited, ARM_SOLICITED)] {
+        let rig = Rig::new();
+        let mut cq = rig.cq(1);
+        let mut rq = rig.receiver(&mut cq, 4);
+        cq.queue.arm(arm);
+        (1..=2).for_each(|id| arrive(&mut cq, &mut rq, id));
+        rig.bus.events();
+        cq.poll(1).unwrap();
+        cq.queue.replay_doorbell();
+        cq.queue.event_arrived();
+        cq.poll(1).unwrap();
+        let expected =
+            [(1, flag), (1, flag), (2, 0)].map(|(count, flag)| wire::cq_doorbell(count, flag));
+        assert_eq!(rig.bus.doorbells(), expected.concat());
+    }
+}
+
+#[test]
+fn the_toggle_tells_each_lap_from_the_last() {
+    let rig = Rig::<Scattered>::with_layout();
+    let mut cq = rig.cq(3);
+    assert_eq!(cq.queue.depth(), 383);
+    let mut rq = rig.receiver(&mut cq, 383);
+    for lap in 0..5 {
+        let ids = lap * 383..(lap + 1) * 383;
+        ids.clone().for_each(|id| arrive(&mut cq, &mut rq, id));
+        assert_eq!(cq.ids(), Ok(ids.collect()));
+    }
+}
+
+#[test]
+fn a_panic_in_the_caller_does_not_apply_a_cqe_twice() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut rq = rig.receiver(&mut cq, 4);
+    arrive(&mut cq, &mut rq, 1);
+    rq.post(2, &[SGE]).unwrap();
+    catch_unwind(AssertUnwindSafe(|| {
+        cq.queue.poll(1, |_| panic!("on purpose"))
+    }))
+    .unwrap_err();
+    assert_eq!(cq.ids(), Ok(vec![]));
+    assert_eq!(rq.queue.outstanding(), 1);
+}
+
+#[test]
+fn a_watch_sees_whether_a_poll_would_find_anything_on_every_lap() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut rq = rig.receiver(&mut cq, 4);
+    let watch = CqWatch::default();
+    // SAFETY: the queue outlives every call.
+    let is_empty = || unsafe { watch.is_empty() };
+    assert!(!is_empty(), "it follows no queue yet");
+    for id in 0..300 {
+        watch.follow(&cq.queue);
+        assert!(is_empty());
+        arrive(&mut cq, &mut rq, id);
+        cq.ring.snoop();
+        assert!(!is_empty());
+        assert_eq!(cq.ids(), Ok(vec![id]));
+    }
+}

@@ -1,0 +1,186 @@
+//! Resetting and destroying queue pairs, and the CQEs that they leave behind.
+
+use qedr_ring::{BadCqe, PostError, Protocol, QpHandle, QpState, ReceiveShape, SetupError};
+
+use crate::support::cqe::{self, Cqe};
+use crate::support::rig::Rig;
+use crate::support::wire::{self, Kind};
+use crate::{SGE, iwarp, work};
+
+#[test]
+fn a_reset_send_queue_starts_again_from_nothing() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut sq = rig.sender(&mut cq, 2);
+    sq.send(1).unwrap();
+    sq.stage(&work(Kind::FetchAdd)).unwrap();
+    sq.queue.reset(&mut cq.queue, sq.key()).unwrap();
+    assert_eq!((sq.queue.outstanding(), sq.record.get()), (0, 0x0a0b));
+    assert_eq!(sq.send(2), Err(PostError::WrongState(QpState::Reset)));
+
+    sq.queue.set_state(QpState::ReadyToSend);
+    rig.bus.events();
+    sq.post(&work(Kind::Write)).unwrap();
+    assert_eq!(sq.ring.elements(0, 3), work(Kind::Write).wqe(0));
+    assert_eq!(rig.bus.doorbells(), wire::sq_doorbell(1));
+}
+
+#[test]
+fn a_reset_receive_queue_starts_again_from_nothing() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut rq = rig.receiver(&mut cq, 2);
+    (1..=2).for_each(|id| rq.post(id, &[]).unwrap());
+    cq.write(Cqe::received(rq.handle));
+    rq.queue.reset(&mut cq.queue, rq.key()).unwrap();
+    assert_eq!((rq.queue.outstanding(), rq.record.get()), (0, 0x0a0a));
+    assert_eq!(
+        rq.post(3, &[SGE]),
+        Err(PostError::WrongState(QpState::Reset))
+    );
+
+    rq.queue.set_state(QpState::Init);
+    rq.post(3, &[SGE]).unwrap();
+    assert_eq!(rq.ring.elements(0, 1), wire::receive_wqe(&[SGE]));
+    assert_eq!(cq.ids(), Ok(vec![]));
+    cq.write(Cqe::received(rq.handle));
+    assert_eq!(cq.ids(), Ok(vec![3]));
+}
+
+#[test]
+fn a_reset_takes_only_its_own_cqes_even_one_half_read() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let [mut sq, mut other] = [4, 4].map(|depth| rig.sender(&mut cq, depth));
+    (1..=3).for_each(|id| sq.send(id).unwrap());
+    other.send(10).unwrap();
+    for (handle, consumer) in [(sq.handle, 2), (other.handle, 1), (sq.handle, 3)] {
+        cq.write(Cqe::sent(handle, consumer));
+    }
+    assert_eq!(cq.poll(1).unwrap()[0].id(), 1);
+
+    sq.queue.reset(&mut cq.queue, sq.key()).unwrap();
+    sq.queue.set_state(QpState::ReadyToSend);
+    (4..=6).for_each(|id| sq.send(id).unwrap());
+    cq.write(Cqe::sent(sq.handle, 1));
+    assert_eq!(cq.ids(), Ok(vec![10, 4]));
+}
+
+#[test]
+fn a_late_cqe_is_forgiven_until_the_reset_queue_completes_something() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut sq = rig.sender(&mut cq, 4);
+    (1..=3).for_each(|id| sq.send(id).unwrap());
+    sq.queue.reset(&mut cq.queue, sq.key()).unwrap();
+    sq.queue.set_state(QpState::ReadyToSend);
+    sq.send(4).unwrap();
+    let late = Cqe::sent(sq.handle, 3).with_status(cqe::SEND_FLUSHED);
+    for cqe in [late, Cqe::sent(sq.handle, 1), late] {
+        cq.write(cqe);
+    }
+    assert_eq!(cq.ids(), Ok(vec![4]));
+    assert_eq!(cq.ids(), Err(BadCqe::NotOutstanding));
+}
+
+#[test]
+fn iwarp_queues_keep_their_place_through_a_reset() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let handle = QpHandle::new(Some(cq.reserve()), Some(cq.reserve()));
+    let mut sq = rig.sq(&mut cq, handle, iwarp(4), |_| {});
+    let mut rq = rig.rq(
+        &mut cq,
+        handle,
+        ReceiveShape::new(4, 1).unwrap(),
+        Protocol::Iwarp,
+    );
+    sq.send(1).unwrap();
+    rq.post(2, &[SGE]).unwrap();
+    sq.queue.reset(&mut cq.queue, sq.key()).unwrap();
+    rq.queue.reset(&mut cq.queue, rq.key()).unwrap();
+    sq.send(3).unwrap();
+    cq.write(Cqe::received(handle));
+    cq.write(Cqe::sent(handle, 2));
+    assert_eq!(cq.ids(), Ok(vec![2, 1, 3]));
+}
+
+#[test]
+fn a_reset_or_discard_with_the_wrong_key_changes_nothing() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let (mut sq, mut rq, other) = (
+        rig.sender(&mut cq, 4),
+        rig.receiver(&mut cq, 4),
+        rig.sender(&mut cq, 4),
+    );
+    sq.send(1).unwrap();
+    rq.post(2, &[SGE]).unwrap();
+    cq.write(Cqe::sent(sq.handle, 1));
+    cq.write(Cqe::received(rq.handle));
+    for refused in [
+        sq.queue.reset(&mut cq.queue, rq.key()),
+        sq.queue.reset(&mut cq.queue, other.key()),
+        rq.queue.reset(&mut cq.queue, sq.key()),
+        cq.queue.discard_pending(sq.key()),
+        cq.queue.discard_pending(rq.key()),
+    ] {
+        assert_eq!(refused, Err(SetupError::WrongKey));
+    }
+    assert_eq!(cq.ids(), Ok(vec![1, 2]));
+    sq.send(3).unwrap();
+}
+
+#[test]
+fn a_destroyed_queues_cqes_never_reach_the_next_user_of_its_place() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let [mut old, mut other] = [4, 4].map(|depth| rig.sender(&mut cq, depth));
+    other.send(10).unwrap();
+    old.send(1).unwrap();
+    cq.write(Cqe::sent(other.handle, 1));
+    cq.write(Cqe::sent(old.handle, 1));
+    cq.queue.detach(old.key()).unwrap();
+    assert_eq!(cq.queue.detach(old.key()), Err(SetupError::WrongKey));
+
+    let mut new = rig.sender(&mut cq, 4);
+    new.send(2).unwrap();
+    cq.write(Cqe::sent(old.handle, 1).with_status(cqe::SEND_FLUSHED));
+    assert_eq!(cq.ids(), Ok(vec![10]));
+    assert_eq!((new.queue.outstanding(), cq.queue.bad_cqes()), (1, 0));
+}
+
+#[test]
+fn destroying_queues_does_not_fill_a_cq_that_no_one_polls() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    for count in 1..300 {
+        let sq = rig.sender(&mut cq, 1);
+        cq.write(Cqe::sent(sq.handle, 0).with_status(cqe::SEND_FLUSHED));
+        cq.queue.detach(sq.key()).unwrap();
+        assert_eq!(rig.bus.doorbells(), wire::cq_doorbell(count, 0));
+    }
+}
+
+#[test]
+fn a_waiting_cqe_stays_stale_when_its_key_comes_round_again() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let [mut other, old] = [4, 4].map(|depth| rig.sender(&mut cq, depth));
+    other.send(10).unwrap();
+    cq.write(Cqe::sent(other.handle, 1));
+    cq.write(Cqe::sent(old.handle, 1));
+    cq.queue.detach(old.key()).unwrap();
+    for _ in 1..u16::MAX {
+        let key = cq.reserve();
+        assert_ne!(key, old.key());
+        cq.queue.detach(key).unwrap();
+    }
+
+    let mut new = rig.sender(&mut cq, 4);
+    assert_eq!(new.handle, old.handle);
+    new.send(2).unwrap();
+    assert_eq!(cq.ids(), Ok(vec![10]));
+    cq.write(Cqe::sent(new.handle, 1));
+    assert_eq!(cq.ids(), Ok(vec![2]));
+}

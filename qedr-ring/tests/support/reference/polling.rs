@@ -1,0 +1,229 @@
+//! What a completion queue should make of any CQE.
+
+use std::collections::VecDeque;
+
+use qedr_ring::{Key, QpHandle};
+
+use super::lists::{Done, Step};
+use super::{Receiving, World, XRC_CQ, XRC_NUMBER};
+use crate::support::bus::Event;
+use crate::support::cqe::{Cqe, Type};
+use crate::support::rig::{Cq, Layout};
+use crate::support::wire;
+
+fn bits(key: Key) -> u32 {
+    QpHandle::new(Some(key), None).to_bits() as u32
+}
+
+/// The key by which a CQE names its queue.
+fn key_in(cqe: Cqe) -> u32 {
+    match cqe.kind() {
+        Type::Requester => cqe.handle() as u32,
+        Type::Rq | Type::Srq => (cqe.handle() >> 32) as u32,
+        Type::XrcSrq => (cqe.echo() >> 32) as u32,
+    }
+}
+
+struct Waiting {
+    cqe: Cqe,
+    /// Its queue has been reset since.
+    forgotten: bool,
+}
+
+/// A completion queue, paired with the list of the CQEs that wait in it.
+pub struct Poller<'a, L: Layout> {
+    pub cq: Cq<'a, L>,
+    /// Its key for the basic shared receive queue.
+    pub srq_key: Key,
+    pub armed: u8,
+    waiting: VecDeque<Waiting>,
+    freed_keys: Vec<u32>,
+    consumed: u32,
+    bad: u64,
+}
+
+impl<'a, L: Layout> Poller<'a, L> {
+    pub fn new(cq: Cq<'a, L>, srq_key: Key) -> Self {
+        Self {
+            cq,
+            srq_key,
+            armed: 0,
+            waiting: VecDeque::new(),
+            freed_keys: Vec::new(),
+            consumed: 0,
+            bad: 0,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.waiting.len() < self.cq.queue.depth() as usize
+    }
+
+    pub fn write(&mut self, cqe: Cqe) {
+        self.cq.write(cqe);
+        self.waiting.push_back(Waiting {
+            cqe,
+            forgotten: false,
+        });
+    }
+
+    pub fn doorbell(&self) -> Vec<Event> {
+        assert_eq!(
+            self.cq.record.get(),
+            wire::cq_word(self.consumed, self.armed)
+        );
+        wire::cq_doorbell(self.consumed, self.armed)
+    }
+
+    fn doorbell_since(&self, consumed: u32) -> Vec<Event> {
+        if self.consumed == consumed {
+            Vec::new()
+        } else {
+            self.doorbell()
+        }
+    }
+
+    fn front_is_stale(&self) -> bool {
+        self.waiting
+            .front()
+            .is_some_and(|front| front.forgotten || self.freed_keys.contains(&key_in(front.cqe)))
+    }
+
+    fn consume(&mut self) -> Cqe {
+        self.consumed += 1;
+        self.waiting.pop_front().unwrap().cqe
+    }
+}
+
+enum Verdict {
+    Good(Step),
+    Unwanted,
+    Bad,
+}
+
+impl<L: Layout> World<'_, L> {
+    /// Polls, compares, and returns the doorbell that the poll should have rung.
+    pub(super) fn poll(&mut self, cq: usize, limit: usize) -> Vec<Event> {
+        let before = self.pollers[cq].consumed;
+        let actual = self.pollers[cq].cq.poll(limit).ok();
+        let actual = actual.map(|completions| completions.iter().map(Done::of).collect());
+        assert_eq!(actual, self.expected_poll(cq, limit));
+        let poller = &self.pollers[cq];
+        assert_eq!(poller.cq.queue.bad_cqes(), poller.bad);
+        poller.doorbell_since(before)
+    }
+
+    /// `None` if the poll should report a bad CQE.
+    fn expected_poll(&mut self, cq: usize, limit: usize) -> Option<Vec<Done>> {
+        let mut completions = Vec::new();
+        while completions.len() < limit
+            && let Some(front) = self.pollers[cq].waiting.front()
+        {
+            match self.judge(cq, front.cqe) {
+                Verdict::Good(step) => {
+                    completions.extend(step.done);
+                    if step.is_last {
+                        self.pollers[cq].consume();
+                    }
+                }
+                Verdict::Unwanted => self.pass_over(cq),
+                Verdict::Bad if !completions.is_empty() => break,
+                Verdict::Bad => {
+                    self.pollers[cq].consume();
+                    self.pollers[cq].bad += 1;
+                    return None;
+                }
+            }
+        }
+        self.completions += completions.len();
+        Some(completions)
+    }
+
+    fn judge(&mut self, cq: usize, cqe: Cqe) -> Verdict {
+        if self.pollers[cq].front_is_stale() {
+            return Verdict::Unwanted;
+        }
+        let single = |done: Done| Step {
+            done: Some(done),
+            is_last: true,
+        };
+        if cqe.kind() == Type::XrcSrq {
+            let is_ours = cq == XRC_CQ && cqe.rq_consumer_or_srq() == XRC_NUMBER;
+            return is_ours
+                .then(|| self.xrc.redeem(cqe.echo()))
+                .flatten()
+                .map_or(Verdict::Bad, |id| {
+                    Verdict::Good(single(Done {
+                        qp_number: cqe.handle() as u32,
+                        xrc_srq: Some(XRC_NUMBER),
+                        ..Done::received(id, cqe)
+                    }))
+                });
+        }
+        let side = usize::from(cqe.kind() != Type::Requester);
+        let owner = self
+            .qps
+            .iter_mut()
+            .find(|qp| qp.handle.to_bits() == cqe.handle() && qp.cqs[side] == cq);
+        let Some(qp) = owner else {
+            return Verdict::Bad;
+        };
+        let (step, may_be_late) = match (cqe.kind(), &mut qp.sender, &mut qp.receiving) {
+            (Type::Requester, sender, _) => (
+                sender.list.complete_send(&sender.sq.ring, cqe),
+                sender.list.may_get_late_cqes(),
+            ),
+            (Type::Rq, _, Receiving::Own(own)) => (
+                own.list.complete_receive(&own.rq.ring, cqe),
+                own.list.may_get_late_cqes(),
+            ),
+            (Type::Srq, _, Receiving::Shared) => (
+                self.basic
+                    .redeem(cqe.echo())
+                    .map(|id| single(Done::received(id, cqe))),
+                false,
+            ),
+            _ => (None, false),
+        };
+        match step {
+            Some(step) => Verdict::Good(step),
+            None if may_be_late => Verdict::Unwanted,
+            None => Verdict::Bad,
+        }
+    }
+
+    fn pass_over(&mut self, cq: usize) {
+        let cqe = self.pollers[cq].consume();
+        if cqe.kind() == Type::Srq {
+            self.basic.redeem(cqe.echo());
+        }
+    }
+
+    /// Marks the CQEs that wait for a queue, and gives back the shared receives that it holds.
+    pub(super) fn forget(&mut self, cq: usize, handle: QpHandle, key: Key, uses_srq: bool) {
+        for Waiting { cqe, forgotten } in &mut self.pollers[cq].waiting {
+            if cqe.handle() == handle.to_bits() && key_in(*cqe) == bits(key) {
+                *forgotten = true;
+                if uses_srq && cqe.kind() == Type::Srq {
+                    self.basic.redeem(cqe.echo());
+                }
+            }
+        }
+    }
+
+    /// Detaches a queue, and returns the doorbell that this should have rung.
+    pub(super) fn detach(&mut self, cq: usize, key: Key) -> Vec<Event> {
+        self.pollers[cq].cq.queue.detach(key).unwrap();
+        self.pollers[cq].freed_keys.push(bits(key));
+        self.tidy(cq)
+    }
+
+    /// Passes over the stale CQEs at the front, and returns the doorbell that says so.
+    pub(super) fn tidy(&mut self, cq: usize) -> Vec<Event> {
+        let before = self.pollers[cq].consumed;
+        while self.pollers[cq].front_is_stale() {
+            self.pass_over(cq);
+        }
+        self.pollers[cq].doorbell_since(before)
+    }
+}
