@@ -5,6 +5,9 @@
 
 use zerocopy::little_endian::{U16, U32};
 
+use crate::WqeFlags;
+use crate::macros::field;
+
 /// Bytes of a burst after which the host must flush its write-combining buffer.
 pub const DPM_FLUSH_INTERVAL: u32 = 64;
 /// Bytes in the longest message that legacy DPM may start.
@@ -80,6 +83,45 @@ bits! {
         pub signaled: bool,
         /// The connection is iWARP. No host driver sets it.
         pub iwarp: bool,
+    }
+}
+
+impl DpmParameters {
+    #[inline]
+    const fn sized(mode: DpmMode, body_length: u32) -> u32 {
+        let words = body_length
+            .div_ceil(size_of::<u64>() as u32)
+            .wrapping_add(1);
+        field(words, Self::WORDS_OFFSET, Self::WORDS_BITS)
+            | field(mode.0 as u32, Self::MODE_OFFSET, Self::MODE_BITS)
+    }
+
+    /// A legacy burst whose WQE has `body_length` bytes.
+    #[inline]
+    pub const fn legacy(body_length: u32) -> Self {
+        Self(U32::new(Self::sized(DpmMode::LEGACY, body_length)))
+    }
+
+    /// An enhanced burst of `body_length` bytes, for a WQE that has `flags`.
+    #[inline]
+    pub const fn enhanced(
+        opcode: DpmOpcode,
+        body_length: u32,
+        flags: WqeFlags,
+        acknowledge: bool,
+    ) -> Self {
+        Self(U32::new(
+            Self::sized(DpmMode::ENHANCED, body_length)
+                | field(opcode.0 as u32, Self::OPCODE_OFFSET, Self::OPCODE_BITS)
+                | field(
+                    body_length,
+                    Self::BODY_LENGTH_OFFSET,
+                    Self::BODY_LENGTH_BITS,
+                )
+                | (acknowledge as u32) << Self::ACKNOWLEDGE_OFFSET
+                | (flags.solicited() as u32) << Self::SOLICITED_OFFSET
+                | (flags.signaled() as u32) << Self::SIGNALED_OFFSET,
+        ))
     }
 }
 

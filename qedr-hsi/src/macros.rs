@@ -38,7 +38,10 @@ macro_rules! layout {
     };
 }
 
-/// Bit fields, from bit 0 up. The last argument says how a wide word is stored.
+/// Bit fields, from bit 0 up.
+///
+/// The generated setters check their range, and other crates cannot inline them.
+/// So the words that a datapath builds also have a constructor that does neither.
 macro_rules! bits {
     (
         $(#[$meta:meta])*
@@ -92,4 +95,10 @@ macro_rules! codes {
             }
         }
     };
+}
+
+/// `value` cut to `bits` bits, and moved to `offset`.
+#[inline(always)]
+pub(crate) const fn field(value: u32, offset: usize, bits: usize) -> u32 {
+    (value & (u32::MAX >> (u32::BITS as usize - bits))) << offset
 }

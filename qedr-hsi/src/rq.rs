@@ -5,6 +5,8 @@
 
 use zerocopy::little_endian::{U32, U64};
 
+use crate::macros::field;
+
 bits! {
     /// The last word of an [`RqSge`].
     pub struct RqSgeFlags(u32, repr = U32, from = U32::new, into = U32::get) {
@@ -17,6 +19,21 @@ bits! {
         /// Further key bits on newer firmware. No host driver sets them.
         #[bits(3)]
         pub key_high: u8,
+    }
+}
+
+impl RqSgeFlags {
+    /// The word for a key and a count, each cut to its width.
+    #[inline]
+    pub const fn of(key: u32, sge_count: u8) -> Self {
+        let key = field(key, Self::KEY_OFFSET, Self::KEY_BITS);
+        Self(U32::new(
+            key | field(
+                sge_count as u32,
+                Self::SGE_COUNT_OFFSET,
+                Self::SGE_COUNT_BITS,
+            ),
+        ))
     }
 }
 

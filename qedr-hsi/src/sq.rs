@@ -59,6 +59,26 @@ bits! {
     }
 }
 
+impl WqeFlags {
+    /// No flag.
+    pub const NONE: Self = Self::new();
+    /// Only [`signaled`](Self::signaled).
+    pub const SIGNALED: Self = Self::new().with_signaled(true);
+    /// Only [`read_fence`](Self::read_fence).
+    pub const READ_FENCE: Self = Self::new().with_read_fence(true);
+    /// Only [`solicited`](Self::solicited).
+    pub const SOLICITED: Self = Self::new().with_solicited(true);
+    /// Only [`inline`](Self::inline).
+    pub const INLINE: Self = Self::new().with_inline(true);
+
+    /// These flags, with those of `which` turned on or off.
+    #[inline]
+    #[must_use]
+    pub const fn with(self, which: Self, on: bool) -> Self {
+        Self(self.0 & !which.0 | if on { which.0 } else { 0 })
+    }
+}
+
 layout! {
     /// The last four bytes of the first element of every send queue WQE
     /// (`rdma_sq_common_wqe`).

@@ -21,6 +21,7 @@ fn wqe_flags_sit_where_firmware_reads_them() {
 #[test]
 fn wide_bit_fields_are_little_endian() {
     let sge = RqSgeFlags::new().with_key(0x0123_4567).with_sge_count(4);
+    assert_eq!(sge, RqSgeFlags::of(0xfd23_4567, 4));
     assert_eq!(sge.as_bytes(), [0x67, 0x45, 0x23, 0x11]);
 
     let burst = DpmParameters::new()
@@ -30,6 +31,11 @@ fn wide_bit_fields_are_little_endian() {
         .with_body_length(0x110)
         .with_acknowledge(true)
         .with_signaled(true);
+    assert_eq!(
+        burst,
+        DpmParameters::enhanced(DpmOpcode::WRITE_ONLY, 0x110, WqeFlags::SIGNALED, true)
+    );
+    assert_eq!(DpmParameters::legacy(48).as_bytes(), [7, 0, 0, 0]);
     assert_eq!(burst.as_bytes(), [0x63, 0x0a, 0x10, 0x51]);
 }
 

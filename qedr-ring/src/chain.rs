@@ -12,6 +12,27 @@ use qedr_hsi::limits::{ELEMENT_SIZE, MAX_WQE_ELEMENTS};
 use crate::dma::{Element, ElementRing, ElementWriter};
 use crate::{Hal, Pages, PostError};
 
+/// Each builder is compiled twice. The caller inlines the first copy, which has
+/// no calls and few registers to save, and falls back on the second.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Path {
+    /// Takes only the usual request, and only if it is known to fit in one piece.
+    Quick,
+    /// Takes any request, or finds the true reason to refuse it.
+    Full,
+}
+
+impl Path {
+    /// Leaves the quick path. The error stands in for the one that the full path may find.
+    #[inline(always)]
+    pub(crate) fn require_full(self) -> Result<(), PostError> {
+        match self {
+            Self::Quick => Err(PostError::QueueFull { depth: 0 }),
+            Self::Full => Ok(()),
+        }
+    }
+}
+
 pub(crate) struct Chain<P> {
     ring: ElementRing<P>,
     /// The next element to write; at most the ring's length.
@@ -64,17 +85,18 @@ impl<P: Pages> Chain<P> {
     ///
     /// # Safety
     ///
-    /// `size` is from 1 to [`MAX_WQE_ELEMENTS`]; it [`fits`](Self::fits) or was
-    /// just [claimed](Self::claim); and `fill` writes exactly that many elements.
+    /// `size` is from 1 to [`MAX_WQE_ELEMENTS`]; it [`fits`](Self::fits), or on the
+    /// full path was just [claimed](Self::claim); and `fill` writes exactly that many.
     #[inline(always)]
     pub(crate) unsafe fn append(
         &mut self,
+        path: Path,
         hal: &impl Hal,
         size: u32,
         fill: impl FnOnce(ElementWriter),
     ) -> u32 {
         let start = self.head;
-        let in_place = self.fits(size);
+        let in_place = path == Path::Quick || self.fits(size);
         let mut aside = MaybeUninit::<[Element; MAX_WQE_ELEMENTS]>::uninit();
         let first = if in_place {
             // SAFETY: `head` is below `stop`, which is at most the length.

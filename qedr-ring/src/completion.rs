@@ -71,7 +71,7 @@ impl Display for Failure {
 impl core::error::Error for Failure {}
 
 /// A finished request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 pub struct Completion {
     id: u64,
@@ -83,6 +83,23 @@ pub struct Completion {
     status: u8,
     /// The CQE's flags if a receive succeeded, and otherwise none.
     carried: CqeFlags,
+}
+
+/// A placeholder, to fill an array with before a poll.
+impl Default for Completion {
+    #[inline(always)]
+    fn default() -> Self {
+        Self {
+            id: 0,
+            qp_number: 0,
+            length: 0,
+            immediate_or_key: 0,
+            srq_number: None,
+            opcode: Opcode::Send,
+            status: 0,
+            carried: const { CqeFlags::new() },
+        }
+    }
 }
 
 impl Completion {

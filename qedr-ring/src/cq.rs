@@ -14,6 +14,8 @@ use crate::dma::{CqeCursor, CqeRing};
 use crate::doorbell::CqBell;
 use crate::{Doorbell, Hal, ReceiveCompleter, SendCompleter, SetupError, SrqCompleter};
 
+const UNARMED: ArmFlags = ArmFlags::new();
+
 /// Which completion raises the next event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
@@ -51,7 +53,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             cursor: CqeCursor::START,
             consumed: 0,
             acknowledged: 0,
-            armed: ArmFlags::new(),
+            armed: UNARMED,
             bad_cqes: 0,
         })
     }
@@ -68,16 +70,17 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
 
     /// Asks for one event. Poll afterwards, since a completion may have come just before.
     pub fn arm(&mut self, on: Arm) {
-        self.armed = ArmFlags::new()
-            .with_any(on == Arm::Any)
-            .with_solicited(on == Arm::Solicited);
+        self.armed = match on {
+            Arm::Any => const { UNARMED.with_any(true) },
+            Arm::Solicited => const { UNARMED.with_solicited(true) },
+        };
         self.replay_doorbell();
     }
 
     /// Notes that the event has come. Until then each doorbell asks for it again.
     #[inline(always)]
     pub fn event_arrived(&mut self) {
-        self.armed = ArmFlags::new();
+        self.armed = UNARMED;
     }
 
     /// Rings the last doorbell again, after the card has reported dropping some.

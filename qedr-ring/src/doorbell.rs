@@ -133,7 +133,7 @@ impl<H: Hal> CqBell<H> {
         let word: U64 = transmute!(CqDoorbell {
             icid: self.doorbell.icid.into(),
             arm,
-            command: CqCommand::new().with_aggregation(Aggregation::Set),
+            command: const { CqCommand::new().with_aggregation(Aggregation::Set) },
             consumed: consumed.into(),
         });
         // The card may overwrite the entries as soon as it hears of this.

@@ -150,6 +150,8 @@ pub enum PostError {
     WrongState(QpState),
     /// This queue pair, protocol or host cannot run the operation.
     Unsupported(WqeType),
+    /// The queue pair has no such queue of its own.
+    NoSuchQueue,
     /// The request has more SGEs than the card takes.
     TooManySges(usize),
     /// The message has more bytes than the card takes.
@@ -192,6 +194,7 @@ impl Display for PostError {
             ),
             Self::WrongState(state) => write!(f, "the queue pair is in the {state:?} state"),
             Self::Unsupported(kind) => write!(f, "this queue pair cannot run {kind:?}"),
+            Self::NoSuchQueue => f.write_str("the queue pair has no such queue of its own"),
             Self::TooManySges(count) => write!(f, "{count} SGEs exceed the limit of {MAX_SGES}"),
             Self::MessageTooLong(length) => {
                 write!(

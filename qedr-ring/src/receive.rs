@@ -4,6 +4,7 @@ use qedr_hsi::limits::{MAX_RQ_KEY, MAX_SGES};
 use qedr_hsi::{FlagsDoorbell, ResponderCqe, ResponderStatus, RqSge, RqSgeFlags};
 use zerocopy::little_endian::U32;
 
+use crate::chain::Path;
 use crate::cq::Step;
 use crate::dma::ElementRing;
 use crate::doorbell::check_offset;
@@ -135,21 +136,28 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     /// else may use them.
     #[inline(always)]
     pub unsafe fn stage(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        if !self.open {
-            core::hint::cold_path();
-            return Err(PostError::WrongState(QpState::Reset));
+        if let [only] = sges
+            && self.build(Path::Quick, id, only, &[]).is_ok()
+        {
+            return Ok(());
         }
-        match sges {
-            // The usual request gets a copy of the builder that has no loops.
-            [only] => self.stage_sges(id, only, &[]),
-            // Firmware needs an element even if only an immediate value is expected.
-            [] => self.stage_sges(id, &Sge::default(), &[]),
-            [first, rest @ ..] => self.stage_sges(id, first, rest),
-        }
+        core::hint::cold_path();
+        self.build_fully(id, sges)
+    }
+
+    #[inline(never)]
+    fn build_fully(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // Firmware needs an element even if only an immediate value is expected.
+        let empty = Sge::default();
+        let (first, rest) = sges.split_first().unwrap_or((&empty, &[]));
+        self.build(Path::Full, id, first, rest)
     }
 
     #[inline(always)]
-    fn stage_sges(&mut self, id: u64, first: &Sge, rest: &[Sge]) -> Result<(), PostError> {
+    fn build(&mut self, path: Path, id: u64, first: &Sge, rest: &[Sge]) -> Result<(), PostError> {
+        if !self.open {
+            return Err(PostError::WrongState(QpState::Reset));
+        }
         let count = rest.len().wrapping_add(1);
         if rest.len() >= MAX_SGES {
             core::hint::cold_path();
@@ -166,6 +174,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
         // SAFETY: each of the one to four SGEs is one element.
         unsafe {
             self.queue.append(
+                path,
                 id,
                 (),
                 count as u32,
@@ -229,17 +238,12 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     }
 }
 
-/// The masks change no value; they show the compiler that the setters cannot panic.
 #[inline(always)]
 fn rq_sge(sge: &Sge, count: u8) -> RqSge {
-    const COUNT_MASK: u8 = 0b111;
-    let flags = RqSgeFlags::new()
-        .with_key(sge.key & MAX_RQ_KEY)
-        .with_sge_count(count & COUNT_MASK);
     RqSge {
         address: sge.address.into(),
         length: sge.length.into(),
-        flags,
+        flags: RqSgeFlags::of(sge.key, count),
     }
 }
 
@@ -252,11 +256,21 @@ impl ReceiveCompleter<'_> {
         self.0.completed()
     }
 
-    /// Works through `cqe` as far as its next completion, if it has one.
+    /// The completion of a successful `cqe`, if a receive is outstanding.
     #[inline(always)]
+    pub(crate) fn complete_quickly(
+        &mut self,
+        cqe: ResponderCqe,
+        qp_number: u32,
+    ) -> Option<Completion> {
+        let slot = self.0.oldest(1)?.take(0)?;
+        Some(Completion::of_receive(slot.id, qp_number, cqe))
+    }
+
+    /// Works through any `cqe` as far as its next completion, if it has one.
+    #[inline]
     pub(crate) fn complete(&mut self, cqe: ResponderCqe, qp_number: u32) -> Result<Step, BadCqe> {
         let finished = if cqe.status == ResponderStatus::FLUSHED {
-            core::hint::cold_path();
             self.0.up_to(cqe.rq_consumer_or_srq.get())
         } else {
             self.0.oldest(1)

@@ -166,7 +166,7 @@ impl<'a> SendRequest<'a> {
             id,
             operation,
             payload,
-            flags: WqeFlags::new(),
+            flags: WqeFlags::NONE,
             srq_number: 0,
         }
     }
@@ -175,21 +175,21 @@ impl<'a> SendRequest<'a> {
     /// in the queue until a later one completes.
     #[inline(always)]
     pub const fn signaled(mut self, on: bool) -> Self {
-        self.flags = self.flags.with_signaled(on);
+        self.flags = self.flags.with(WqeFlags::SIGNALED, on);
         self
     }
 
     /// Starts only when earlier reads and atomics have finished.
     #[inline(always)]
     pub const fn fenced(mut self, on: bool) -> Self {
-        self.flags = self.flags.with_read_fence(on);
+        self.flags = self.flags.with(WqeFlags::READ_FENCE, on);
         self
     }
 
     /// Wakes a peer that waits for solicited completions.
     #[inline(always)]
     pub const fn solicited(mut self, on: bool) -> Self {
-        self.flags = self.flags.with_solicited(on);
+        self.flags = self.flags.with(WqeFlags::SOLICITED, on);
         self
     }
 
@@ -235,7 +235,7 @@ impl KeyRequest {
             id,
             key,
             registration: None,
-            flags: WqeFlags::new(),
+            flags: WqeFlags::NONE,
         }
     }
 
@@ -249,13 +249,13 @@ impl KeyRequest {
 
     /// Gives a completion on success too.
     pub const fn signaled(mut self, on: bool) -> Self {
-        self.flags = self.flags.with_signaled(on);
+        self.flags = self.flags.with(WqeFlags::SIGNALED, on);
         self
     }
 
     /// Starts only when earlier reads and atomics have finished.
     pub const fn fenced(mut self, on: bool) -> Self {
-        self.flags = self.flags.with_read_fence(on);
+        self.flags = self.flags.with(WqeFlags::READ_FENCE, on);
         self
     }
 }

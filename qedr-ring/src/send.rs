@@ -14,6 +14,7 @@ pub use self::config::SendConfig;
 pub use self::dpm::Dpm;
 pub use self::inline::Simd;
 pub(crate) use self::wqe::{ATOMIC_ELEMENTS, HEADER_ELEMENTS};
+use crate::chain::Path;
 use crate::dma::{ElementRing, ElementWriter};
 use crate::work_queue::WorkQueue;
 use crate::{
@@ -80,7 +81,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
             supported,
             quiet: 0,
             previous_size: 0,
-            forced_flags: WqeFlags::new().with_signaled(config.signal_all),
+            forced_flags: WqeFlags::NONE.with(WqeFlags::SIGNALED, config.signal_all),
             dpm: Dpm::OFF,
             configured_dpm: dpm,
             simd: config.simd,
@@ -209,6 +210,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     #[inline(always)]
     unsafe fn append(
         &mut self,
+        path: Path,
         outline: Outline,
         fill: impl FnOnce(ElementWriter, WqeControl),
     ) -> Result<(), PostError> {
@@ -220,7 +222,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
             size,
             flags,
         } = outline;
-        let flags = WqeFlags::from_bits(flags.into_bits() | self.forced_flags.into_bits());
+        let flags = flags.with(self.forced_flags, true);
         let detail = SendDetail {
             length,
             quiet_before: self.quiet,
@@ -236,6 +238,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         // SAFETY: passed on to the caller.
         unsafe {
             self.queue.append(
+                path,
                 id,
                 detail,
                 size,

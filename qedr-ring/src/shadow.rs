@@ -4,6 +4,7 @@
 //! slot and then advances `published`; the completing half reads the slot and
 //! then advances `completed`. Both counts run on modulo 2³².
 
+use core::marker::PhantomData;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::SetupError;
@@ -112,17 +113,18 @@ impl<'a, T: Copy + Default> Consumer<'a, T> {
     /// The oldest `count` outstanding requests, or `None` if there are fewer.
     #[inline(always)]
     pub(crate) fn oldest(&mut self, count: u32) -> Option<Finished<'_, 'a, T>> {
-        let first = self.completed();
-        let outstanding = self
-            .0
-            .counters()
-            .published
-            .load(Acquire)
-            .wrapping_sub(first);
+        self.window(self.completed(), count)
+    }
+
+    #[inline(always)]
+    fn window(&mut self, first: u32, count: u32) -> Option<Finished<'_, 'a, T>> {
+        let ring = self.0;
+        let outstanding = ring.counters().published.load(Acquire).wrapping_sub(first);
         (count <= outstanding).then_some(Finished {
-            ring: &self.0,
+            ring,
             first,
             count,
+            consumer: PhantomData,
         })
     }
 
@@ -130,13 +132,16 @@ impl<'a, T: Copy + Default> Consumer<'a, T> {
     /// `None` if that is ahead of what was posted or behind what has finished.
     #[inline(always)]
     pub(crate) fn up_to(&mut self, consumer: u16) -> Option<Finished<'_, 'a, T>> {
-        self.oldest(consumer.wrapping_sub(self.completed() as u16).into())
+        let first = self.completed();
+        self.window(first, consumer.wrapping_sub(first as u16).into())
     }
 }
 
 /// Requests that were published, and that the card says it has finished.
 pub(crate) struct Finished<'c, 'a, T> {
-    ring: &'c Ring<'a, T>,
+    /// A copy, which can stay in registers across the atomic accesses.
+    ring: Ring<'a, T>,
+    consumer: PhantomData<&'c mut Consumer<'a, T>>,
     first: u32,
     count: u32,
 }

@@ -13,17 +13,16 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use qedr_hsi::limits::{MAX_QUEUE_DEPTH, MAX_SGES};
 use qedr_hsi::{SrqHeader, SrqSge};
 
-use crate::chain::Chain;
+use crate::chain::{Chain, Path};
 use crate::dma::{ElementRing, ProducerPage};
-use crate::sync::{AtomicU32, SharedRing, TurnCell};
+use crate::sync::{AtomicU32, SharedRing};
 use crate::{Hal, Key, PostError, SetupError, Sge, SrqShape};
 
 /// Elements before the SGEs.
 pub(crate) const HEADER_ELEMENTS: u32 = 1;
 
-/// A slot's state is one of these two, or the ticket of its request.
+/// A slot's state is this, or the ticket of its request.
 const FREE: u32 = 0;
-const BEING_READ: u32 = 1;
 /// Set in every ticket. The other bits count on, and the low ones pick the slot.
 const TICKET: u32 = 1 << 31;
 
@@ -49,18 +48,23 @@ impl Load {
     }
 }
 
-/// The [`Load`] that has completed.
+/// Most queues have one completer, and an atomic read-modify-write would take
+/// longer than the rest of a completion. So only further completers bring those in.
 #[derive(Default)]
 struct Counters {
-    /// By the first completer. Most queues have no other, and it needs no atomic addition.
+    /// The [`Load`] that the first completer has finished.
     by_first: AtomicU32,
+    /// The [`Load`] that all the others have finished.
     by_others: AtomicU32,
+    completers: AtomicU32,
 }
 
+/// Its fields are atomic because a completer reads them before it knows that they are its own.
 #[derive(Default)]
 struct Slot {
-    id: TurnCell<u64>,
-    load: TurnCell<Load>,
+    id_low: AtomicU32,
+    id_high: AtomicU32,
+    load: AtomicU32,
     state: AtomicU32,
 }
 
@@ -117,7 +121,6 @@ pub struct SharedReceiveQueue<'a, H: Hal> {
     /// How far `requests` may go before the completers must be asked again.
     limit: u32,
     depth: u32,
-    has_completer: bool,
 }
 
 impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
@@ -145,14 +148,16 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             elements: 0,
             limit: 0,
             depth: shape.depth(),
-            has_completer: false,
         })
     }
 
     /// A completing half, to be [attached](crate::CompletionQueue::attach_srq)
     /// to each completion queue that will complete this queue's requests.
     pub fn completer(&mut self) -> SrqCompleter<'a> {
-        let is_first = !core::mem::replace(&mut self.has_completer, true);
+        let completers = &self.slots.counters().completers;
+        let earlier = completers.load(Relaxed);
+        completers.store(earlier.saturating_add(1), Relaxed);
+        let is_first = earlier == 0;
         SrqCompleter {
             slots: self.slots,
             identity: self.identity,
@@ -187,21 +192,27 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
     /// else may use them.
     #[inline(always)]
     pub unsafe fn stage(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        match sges {
-            // The usual request gets a copy of the builder that has no loops.
-            [only] => self.stage_sges(id, core::slice::from_ref(only)),
-            _ => self.stage_sges(id, sges),
+        if sges.len() == 1 && self.build(Path::Quick, id, sges).is_ok() {
+            return Ok(());
         }
+        core::hint::cold_path();
+        self.build_fully(id, sges)
+    }
+
+    #[inline(never)]
+    fn build_fully(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        self.build(Path::Full, id, sges)
     }
 
     #[inline(always)]
-    fn stage_sges(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+    fn build(&mut self, path: Path, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         if sges.len() > MAX_SGES {
             core::hint::cold_path();
             return Err(PostError::TooManySges(sges.len()));
         }
         let size = HEADER_ELEMENTS.wrapping_add(sges.len() as u32);
         if self.requests == self.limit || !self.chain.fits(size) {
+            path.require_full()?;
             self.make_room(size)?;
         }
         let ticket = self.take_slot(id, Load::new(1, sges.len() as u32));
@@ -213,6 +224,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         // SAFETY: there is room, and the header and the at most four SGEs are one element each.
         unsafe {
             self.chain.append(
+                path,
                 &self.hal,
                 size,
                 #[inline(always)]
@@ -239,8 +251,6 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
     }
 
     /// Takes back the space of the requests that have completed.
-    #[cold]
-    #[inline(never)]
     fn make_room(&mut self, size: u32) -> Result<(), PostError> {
         let load = self.load();
         self.limit = self
@@ -263,11 +273,9 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             self.next_ticket = ticket.wrapping_add(1);
             let slot = self.slots.slot(ticket);
             if slot.state.load(Acquire) == FREE {
-                // SAFETY: no completer touches a free slot's cells.
-                unsafe {
-                    slot.id.write(id);
-                    slot.load.write(load);
-                }
+                slot.id_low.store(id as u32, Relaxed);
+                slot.id_high.store((id >> u32::BITS) as u32, Relaxed);
+                slot.load.store(load.0, Relaxed);
                 slot.state.store(ticket, Release);
                 return ticket;
             }
@@ -323,22 +331,28 @@ impl SrqCompleter<'_> {
         if tag_of(echo) != self.identity.tag || ticket & TICKET == 0 {
             return None;
         }
-        let slot = self.slots.slot(ticket);
-        // The same ticket may turn up on two completion queues at once.
-        slot.state
-            .compare_exchange(ticket, BEING_READ, Acquire, Relaxed)
-            .ok()?;
-        // SAFETY: the poster writes only free slots, and this one is ours until we free it.
-        let (id, load) = unsafe { (slot.id.read(), slot.load.read()) };
-        slot.state.store(FREE, Release);
-        let Counters {
-            by_first,
-            by_others,
-        } = self.slots.counters();
-        if self.is_first {
-            by_first.store(by_first.load(Relaxed).wrapping_add(load.0), Release);
+        let slots = self.slots;
+        let (slot, counters) = (slots.slot(ticket), slots.counters());
+        if slot.state.load(Acquire) != ticket {
+            return None;
+        }
+        let id = u64::from(slot.id_high.load(Relaxed)) << u32::BITS
+            | u64::from(slot.id_low.load(Relaxed));
+        let load = slot.load.load(Relaxed);
+        if counters.completers.load(Relaxed) == 1 {
+            slot.state.store(FREE, Release);
         } else {
-            by_others.fetch_add(load.0, Release);
+            // A bad CQE may bring the same ticket to two completion queues at once.
+            slot.state
+                .compare_exchange(ticket, FREE, Release, Relaxed)
+                .ok()?;
+        }
+        if self.is_first {
+            counters
+                .by_first
+                .store(counters.by_first.load(Relaxed).wrapping_add(load), Release);
+        } else {
+            counters.by_others.fetch_add(load, Release);
         }
         Some(id)
     }

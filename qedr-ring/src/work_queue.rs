@@ -1,6 +1,6 @@
 //! What the posting halves of send and receive queues have in common.
 
-use crate::chain::Chain;
+use crate::chain::{Chain, Path};
 use crate::dma::{ElementRing, ElementWriter};
 use crate::doorbell::QueueBell;
 use crate::shadow::{self, Consumer, Producer, Slot};
@@ -100,17 +100,19 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
     #[inline(always)]
     pub(crate) unsafe fn append(
         &mut self,
+        path: Path,
         id: u64,
         detail: T,
         size: u32,
         fill: impl FnOnce(ElementWriter),
     ) -> Result<(), PostError> {
         if self.staged == self.limit || !self.chain.fits(size) {
+            path.require_full()?;
             self.make_room(size)?;
         }
         let count = self.staged;
         // SAFETY: there is room in the chain, and the caller vouched for the rest.
-        let start = unsafe { self.chain.append(self.bell.hal(), size, fill) };
+        let start = unsafe { self.chain.append(path, self.bell.hal(), size, fill) };
         // SAFETY: `count` is unpublished, and short of `limit`.
         unsafe { self.shadow.write(count, Slot::new(id, start, detail)) };
         self.staged = count.wrapping_add(1);
@@ -118,7 +120,6 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
     }
 
     /// Takes back the space of the requests that have completed.
-    #[cold]
     #[inline(never)]
     fn make_room(&mut self, size: u32) -> Result<(), PostError> {
         let completed = self.completed();

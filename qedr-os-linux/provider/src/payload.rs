@@ -1,5 +1,6 @@
 //! A program's lists of buffers, as slices that the core can take.
 
+use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
@@ -24,6 +25,17 @@ pub unsafe fn sges<'a>(list: *const ibv_sge, count: usize) -> Result<&'a [ibv_sg
         _ if count.cast_signed() < 0 => Err(Refusal::Malformed("num_sge is negative")),
         _ => Err(PostError::TooManySges(count).into()),
     }
+}
+
+/// The list, if it has exactly one entry.
+///
+/// # Safety
+///
+/// As for [`sges`].
+#[inline(always)]
+pub unsafe fn only_sge<'a>(list: *const ibv_sge, count: c_int) -> Option<&'a [ibv_sge; 1]> {
+    // SAFETY: by the caller's promise.
+    (count == 1).then(|| unsafe { list.cast::<[ibv_sge; 1]>().as_ref() })?
 }
 
 /// One piece of inline data.

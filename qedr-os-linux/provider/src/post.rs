@@ -28,11 +28,17 @@ pub fn request(
         .solicited(flags & IBV_SEND_SOLICITED != 0)
 }
 
+/// Gives `then` the request's operation. Each opcode gets its own copy of `then`,
+/// with the operation's constants folded in.
+///
 /// # Safety
 ///
 /// `wr` is a request, with the fields that its opcode uses.
 #[inline(always)]
-unsafe fn operation_of(wr: *const ibv_send_wr) -> Result<Operation, Refusal> {
+unsafe fn with_operation<R>(
+    wr: *const ibv_send_wr,
+    then: impl FnOnce(Operation) -> R,
+) -> Option<R> {
     // SAFETY: each arm reads only the fields of its opcode.
     unsafe {
         let immediate = || u32::from_be((*wr).imm_data);
@@ -44,47 +50,112 @@ unsafe fn operation_of(wr: *const ibv_send_wr) -> Result<Operation, Refusal> {
             address: (*wr).wr.atomic.remote_addr,
             key: (*wr).wr.atomic.rkey,
         };
-        Ok(match (*wr).opcode {
-            IBV_WR_SEND => Operation::send(),
-            IBV_WR_SEND_WITH_IMM => Operation::send_with_immediate(immediate()),
+        Some(match (*wr).opcode {
+            IBV_WR_SEND => then(Operation::send()),
+            IBV_WR_SEND_WITH_IMM => then(Operation::send_with_immediate(immediate())),
             // The key shares a union with the immediate value, but is in the host's byte order.
-            IBV_WR_SEND_WITH_INV => Operation::send_with_invalidate((*wr).imm_data),
-            IBV_WR_RDMA_WRITE => Operation::write(remote()),
-            IBV_WR_RDMA_WRITE_WITH_IMM => Operation::write_with_immediate(remote(), immediate()),
-            IBV_WR_RDMA_READ => Operation::read(remote()),
-            IBV_WR_ATOMIC_CMP_AND_SWP => {
-                Operation::compare_swap(word(), (*wr).wr.atomic.compare_add, (*wr).wr.atomic.swap)
+            IBV_WR_SEND_WITH_INV => then(Operation::send_with_invalidate((*wr).imm_data)),
+            IBV_WR_RDMA_WRITE => then(Operation::write(remote())),
+            IBV_WR_RDMA_WRITE_WITH_IMM => {
+                then(Operation::write_with_immediate(remote(), immediate()))
             }
+            IBV_WR_RDMA_READ => then(Operation::read(remote())),
+            IBV_WR_ATOMIC_CMP_AND_SWP => then(Operation::compare_swap(
+                word(),
+                (*wr).wr.atomic.compare_add,
+                (*wr).wr.atomic.swap,
+            )),
             IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                Operation::fetch_add(word(), (*wr).wr.atomic.compare_add)
+                then(Operation::fetch_add(word(), (*wr).wr.atomic.compare_add))
             }
-            opcode => return Err(Refusal::Opcode(opcode)),
+            _ => return None,
         })
+    }
+}
+
+/// Programs set the inline flag on everything, so a read or an atomic ignores it.
+#[inline(always)]
+fn is_inline(flags: c_uint, operation: &Operation) -> bool {
+    flags & IBV_SEND_INLINE != 0 && operation.sends_payload()
+}
+
+/// # Safety
+///
+/// `wr` is a request. Only one for an XRC queue pair has an SRQ number.
+#[inline(always)]
+unsafe fn request_of(
+    wr: *const ibv_send_wr,
+    is_xrc: bool,
+    operation: Operation,
+    payload: Payload<'_>,
+) -> SendRequest<'_> {
+    // SAFETY: by the caller's promise.
+    let (id, flags, srq_number) = unsafe {
+        (
+            (*wr).wr_id,
+            (*wr).send_flags,
+            if is_xrc { (*wr).qp_type } else { 0 },
+        )
+    };
+    request(id, flags, operation, payload).to_srq(srq_number)
+}
+
+/// Stages a request if it is the usual kind: one buffer, and nothing wrong.
+///
+/// # Safety
+///
+/// `wr` is a request, whose buffers the program leaves to the card until it completes.
+#[inline(always)]
+unsafe fn try_send(queue: &mut SendQueue, wr: *const ibv_send_wr, is_xrc: bool) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let Some(only) = payload::only_sge((*wr).sg_list, (*wr).num_sge) else {
+            return false;
+        };
+        let staged = with_operation(
+            wr,
+            #[inline(always)]
+            |operation| {
+                if !is_inline((*wr).send_flags, &operation) {
+                    return queue.try_stage(&request_of(
+                        wr,
+                        is_xrc,
+                        operation,
+                        Payload::Sges(only),
+                    ));
+                }
+                let (start, length) = piece_of(&only[0]);
+                let Ok(bytes) = payload::bytes(start, length) else {
+                    return false;
+                };
+                queue.try_stage(&request_of(wr, is_xrc, operation, Payload::Inline(bytes)))
+            },
+        );
+        staged == Some(true)
     }
 }
 
 /// # Safety
 ///
-/// `wr` is a request, whose buffers the program leaves to the card until it completes.
-#[inline(always)]
+/// As for [`try_send`].
+#[inline(never)]
 unsafe fn stage_send(
     queue: &mut SendQueue,
     wr: *const ibv_send_wr,
     is_xrc: bool,
 ) -> Result<(), Refusal> {
     let mut joined = Joined::new();
-    // SAFETY: by the caller's promise. Only an XRC request has an SRQ number.
+    // SAFETY: by the caller's promise.
     unsafe {
-        let (operation, flags) = (operation_of(wr)?, (*wr).send_flags);
+        let operation =
+            with_operation(wr, |operation| operation).ok_or(Refusal::Opcode((*wr).opcode))?;
         let sges = payload::sges((*wr).sg_list, (*wr).num_sge as usize)?;
-        // Programs set the inline flag on everything, so a read or an atomic ignores it.
-        let payload = match sges {
-            _ if flags & IBV_SEND_INLINE == 0 || !operation.sends_payload() => Payload::Sges(sges),
-            [only] => Payload::Inline(payload::bytes(piece_of(only).0, piece_of(only).1)?),
-            _ => Payload::Inline(joined.join(sges.iter().map(piece_of))?),
+        let payload = if is_inline((*wr).send_flags, &operation) {
+            Payload::Inline(joined.join(sges.iter().map(piece_of))?)
+        } else {
+            Payload::Sges(sges)
         };
-        let srq_number = if is_xrc { (*wr).qp_type } else { 0 };
-        Ok(queue.stage(&request((*wr).wr_id, flags, operation, payload).to_srq(srq_number))?)
+        Ok(queue.stage(&request_of(wr, is_xrc, operation, payload))?)
     }
 }
 
@@ -185,13 +256,7 @@ pub unsafe extern "C" fn post_send(
     unsafe {
         let qp = Qp::of(qp);
         let Some(queue) = qp.raw.send_queue() else {
-            return stop_at(
-                (),
-                |()| {},
-                wr,
-                bad_wr,
-                Refusal::Malformed("the QP has no send queue"),
-            );
+            return stop_at((), |()| {}, wr, bad_wr, PostError::NoSuchQueue.into());
         };
         // The vendor's provider clears it on success, and programs may rely on that.
         if let Some(bad_wr) = bad_wr.as_mut() {
@@ -202,7 +267,13 @@ pub unsafe extern "C" fn post_send(
             wr,
             bad_wr,
             #[inline(always)]
-            |queue, wr| stage_send(queue, wr, qp.is_xrc),
+            |queue, wr| {
+                if try_send(queue, wr, qp.is_xrc) {
+                    return Ok(());
+                }
+                std::hint::cold_path();
+                stage_send(queue, wr, qp.is_xrc)
+            },
             #[inline(always)]
             |queue| queue.publish(),
         )
@@ -218,13 +289,19 @@ unsafe fn stage_receive(
     stage: impl FnOnce(u64, &[Sge]) -> Result<(), PostError>,
 ) -> Result<(), Refusal> {
     // SAFETY: by the caller's promise.
-    let (id, sges) = unsafe {
-        (
-            (*wr).wr_id,
-            payload::sges((*wr).sg_list, (*wr).num_sge as usize)?,
-        )
-    };
-    Ok(stage(id, sges)?)
+    unsafe {
+        let ibv_recv_wr {
+            wr_id,
+            sg_list,
+            num_sge,
+            ..
+        } = *wr;
+        if let Some(only) = payload::only_sge(sg_list, num_sge) {
+            return Ok(stage(wr_id, only)?);
+        }
+        std::hint::cold_path();
+        Ok(stage(wr_id, payload::sges(sg_list, num_sge as usize)?)?)
+    }
 }
 
 pub unsafe extern "C" fn post_recv(
@@ -235,13 +312,7 @@ pub unsafe extern "C" fn post_recv(
     // SAFETY: the verbs contract. The queue is only used in place.
     unsafe {
         let Some(queue) = Qp::of(qp).raw.receive_queue() else {
-            return stop_at(
-                (),
-                |()| {},
-                wr,
-                bad_wr,
-                Refusal::Malformed("the QP has no receive queue of its own"),
-            );
+            return stop_at((), |()| {}, wr, bad_wr, PostError::NoSuchQueue.into());
         };
         post_list(
             queue,

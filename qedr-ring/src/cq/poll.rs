@@ -22,17 +22,6 @@ fn key_of(cqe: Cqe) -> u32 {
     }
 }
 
-/// Entries that serve no queue pair have the handle 0, which no queue pair has.
-#[inline(always)]
-fn wrong_type(cqe: Cqe) -> BadCqe {
-    core::hint::cold_path();
-    if cqe.qp_handle == 0 {
-        BadCqe::UnknownQueue
-    } else {
-        BadCqe::WrongType
-    }
-}
-
 impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Gives `deliver` up to `limit` completions, and returns how many. It rings
     /// one doorbell if it consumed a CQE, and none if not.
@@ -60,20 +49,16 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         while delivered < limit
             && let Some(cqe) = self.peek()
         {
-            let stepped = self.step(
-                cqe,
-                #[inline(always)]
-                |completion| {
-                    deliver(completion);
-                    delivered = delivered.wrapping_add(1);
-                },
-            );
-            match stepped {
-                Ok(()) => {}
-                Err(_) if self.pass_over_if_harmless() => {}
-                Err(_) if delivered > 0 => break,
-                Err(fault) => return Err(self.pass_over_bad(fault)),
+            if self.complete_quickly(cqe, &mut deliver).is_none() {
+                core::hint::cold_path();
+                match self.step(delivered == 0) {
+                    Ok(Some(completion)) => deliver(completion),
+                    Ok(None) => continue,
+                    Err(_) if delivered > 0 => break,
+                    Err(fault) => return Err(fault),
+                }
             }
+            delivered = delivered.wrapping_add(1);
         }
         Ok(delivered)
     }
@@ -98,67 +83,107 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.consumed = self.consumed.wrapping_add(1);
     }
 
-    /// Works through `cqe` as far as its next completion. An error changes nothing.
+    /// Handles a CQE that succeeded and gives one completion, and leaves any other alone.
     ///
-    /// Each arm delivers for itself, so that `deliver` is compiled for that kind of completion.
+    /// Each arm delivers for itself, so that `deliver` is compiled for that kind of
+    /// completion. The CQE is consumed first, in case `deliver` unwinds.
     #[inline(always)]
-    fn step(&mut self, cqe: Cqe, deliver: impl FnOnce(Completion)) -> Result<(), BadCqe> {
-        match cqe.flags.kind() {
-            CqeType::Requester => {
-                let Entry {
-                    role: Role::Send(completer),
-                    qp_number,
-                    ..
-                } = self.qp_of(cqe)?
-                else {
-                    return Err(wrong_type(cqe));
-                };
-                let step = completer.complete(cqe.requester(), *qp_number)?;
-                self.apply(step, deliver);
-            }
-            CqeType::Rq => {
-                let Entry {
-                    role: Role::Receive(completer),
-                    qp_number,
-                    ..
-                } = self.qp_of(cqe)?
-                else {
-                    return Err(wrong_type(cqe));
-                };
-                let step = completer.complete(cqe.responder(), *qp_number)?;
-                self.apply(step, deliver);
-            }
-            CqeType::Srq => {
-                let &mut Entry {
-                    role: Role::SrqUser { srq },
-                    qp_number,
-                    ..
-                } = self.qp_of(cqe)?
-                else {
-                    return Err(wrong_type(cqe));
-                };
-                let step = self.complete_shared(cqe, srq.bits(), qp_number, None)?;
-                self.apply(step, deliver);
-            }
-            CqeType::XrcSrq => {
-                // The receiving queue pair may be another process's, so its handle means nothing here.
-                let qp_number = cqe.qp_handle.get() as u32;
-                let number = cqe.responder().rq_consumer_or_srq.get();
-                let step = self.complete_shared(cqe, key_of(cqe), qp_number, Some(number))?;
-                self.apply(step, deliver);
-            }
+    fn complete_quickly(&mut self, cqe: Cqe, deliver: &mut impl FnMut(Completion)) -> Option<()> {
+        if cqe.status != 0 {
+            return None;
         }
-        Ok(())
+        let kind = cqe.flags.kind();
+        if kind == CqeType::Requester {
+            let Entry {
+                role: Role::Send(completer),
+                qp_number,
+                ..
+            } = self.qp_of(cqe).ok()?
+            else {
+                return None;
+            };
+            let completion = completer.complete_quickly(cqe.requester(), *qp_number)?;
+            self.consume();
+            deliver(completion);
+            return Some(());
+        }
+        let entry = self.registry.find_qp(
+            receive_key_of(cqe.qp_handle.get()),
+            cqe.qp_handle.get(),
+            self.consumed,
+        )?;
+        let qp_number = entry.qp_number;
+        let completion = match (kind, &mut entry.role) {
+            (CqeType::Rq, Role::Receive(completer)) => {
+                completer.complete_quickly(cqe.responder(), qp_number)?
+            }
+            (CqeType::Srq, &mut Role::SrqUser { srq }) => {
+                self.complete_shared(cqe, srq.bits(), qp_number, None)
+                    .ok()?
+                    .completion?
+            }
+            _ => return None,
+        };
+        self.consume();
+        deliver(completion);
+        Some(())
     }
 
-    /// The CQE goes first, so that it cannot be applied again if `deliver` unwinds.
-    #[inline(always)]
-    fn apply(&mut self, step: Step, deliver: impl FnOnce(Completion)) {
-        if step.is_last {
-            self.consume();
+    /// Works through the next CQE, whatever it is, as far as its next completion.
+    /// A bad one is passed over only if the error is about to be `reported`.
+    ///
+    /// It reads the entry again, so that the quick path need not keep its copy in memory.
+    #[inline(never)]
+    fn step(&mut self, reported: bool) -> Result<Option<Completion>, BadCqe> {
+        let Some(cqe) = self.peek() else {
+            return Ok(None);
+        };
+        match self.complete(cqe) {
+            Ok(step) => {
+                if step.is_last {
+                    self.consume();
+                }
+                Ok(step.completion)
+            }
+            Err(_) if self.is_stale(cqe) || self.may_be_late(cqe) => {
+                self.consume_unwanted(cqe);
+                Ok(None)
+            }
+            Err(fault) => {
+                if reported {
+                    #[cfg(all(feature = "defmt", target_os = "none"))]
+                    defmt::warn!("passing over a bad CQE: {}: {}", fault, cqe);
+                    self.bad_cqes = self.bad_cqes.saturating_add(1);
+                    self.consume();
+                }
+                Err(fault)
+            }
         }
-        if let Some(completion) = step.completion {
-            deliver(completion);
+    }
+
+    /// An error changes nothing.
+    fn complete(&mut self, cqe: Cqe) -> Result<Step, BadCqe> {
+        let (kind, handle) = (cqe.flags.kind(), cqe.qp_handle.get());
+        if kind == CqeType::XrcSrq {
+            // The receiving queue pair may be another process's, so its handle means nothing here.
+            let number = cqe.responder().rq_consumer_or_srq.get();
+            return self.complete_shared(cqe, key_of(cqe), handle as u32, Some(number));
+        }
+        let entry = self.qp_of(cqe)?;
+        let qp_number = entry.qp_number;
+        match (kind, &mut entry.role) {
+            (CqeType::Requester, Role::Send(completer)) => {
+                completer.complete(cqe.requester(), qp_number)
+            }
+            (CqeType::Rq, Role::Receive(completer)) => {
+                completer.complete(cqe.responder(), qp_number)
+            }
+            (CqeType::Srq, &mut Role::SrqUser { srq }) => {
+                self.complete_shared(cqe, srq.bits(), qp_number, None)
+            }
+            // The entries that serve no queue pair have this handle, which no queue pair has.
+            _ if handle == 0 => Err(BadCqe::UnknownQueue),
+            _ => Err(BadCqe::WrongType),
         }
     }
 
@@ -229,26 +254,6 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             self.registry.reclaim(cqe.responder().srq_id_echo.get());
         }
         self.consume();
-    }
-
-    /// Reads the entry again, so that the hot path need not keep its copy in memory.
-    #[cold]
-    #[inline(never)]
-    fn pass_over_if_harmless(&mut self) -> bool {
-        let harmless = self
-            .peek()
-            .filter(|&cqe| self.is_stale(cqe) || self.may_be_late(cqe));
-        harmless.map(|cqe| self.consume_unwanted(cqe)).is_some()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn pass_over_bad(&mut self, fault: BadCqe) -> BadCqe {
-        #[cfg(all(feature = "defmt", target_os = "none"))]
-        defmt::warn!("passing over a bad CQE: {}: {}", fault, self.peek());
-        self.bad_cqes = self.bad_cqes.saturating_add(1);
-        self.consume();
-        fault
     }
 
     /// Frees the stale entries at the front of the ring, which no one may ever poll for.

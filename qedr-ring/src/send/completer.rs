@@ -4,7 +4,7 @@ use qedr_hsi::{RequesterCqe, RequesterStatus};
 
 use super::SendDetail;
 use crate::cq::Step;
-use crate::shadow::{Consumer, Finished};
+use crate::shadow::Consumer;
 use crate::{BadCqe, Completion};
 
 /// The completing half of a send queue, to be
@@ -24,8 +24,37 @@ impl<'a> SendCompleter<'a> {
         self.0.completed()
     }
 
-    /// Works through `cqe` as far as its next completion, if it has one.
+    /// The completion of a successful `cqe` whose last request is its only signaled
+    /// one. For any other it changes nothing.
     #[inline(always)]
+    pub(crate) fn complete_quickly(
+        &mut self,
+        cqe: RequesterCqe,
+        qp_number: u32,
+    ) -> Option<Completion> {
+        let finished = self.0.up_to(cqe.sq_consumer.get())?;
+        let last = finished.len().wrapping_sub(1);
+        let SendDetail {
+            length,
+            quiet_before,
+            opcode,
+            flags,
+        } = finished.get(last)?.detail;
+        if !flags.signaled() || u32::from(quiet_before) < last {
+            return None;
+        }
+        let id = finished.take(last)?.id;
+        Some(Completion::of_send(
+            id,
+            qp_number,
+            opcode,
+            length,
+            RequesterStatus::OK,
+        ))
+    }
+
+    /// Works through any `cqe` as far as its next completion, if it has one.
+    #[inline]
     pub(crate) fn complete(&mut self, cqe: RequesterCqe, qp_number: u32) -> Result<Step, BadCqe> {
         let finished = self
             .0
@@ -33,7 +62,6 @@ impl<'a> SendCompleter<'a> {
             .ok_or(BadCqe::NotOutstanding)?;
         let flushed = cqe.status == RequesterStatus::FLUSHED;
         let Some(last) = finished.len().checked_sub(1) else {
-            core::hint::cold_path();
             // Saying again how far the queue has got is harmless, but an error needs an owner.
             let harmless = flushed || cqe.status == RequesterStatus::OK;
             return if harmless {
@@ -45,10 +73,15 @@ impl<'a> SendCompleter<'a> {
                 Err(BadCqe::NotOutstanding)
             };
         };
-        let next = if last == 0 || flushed {
+        let signaled = |&offset: &u32| {
+            finished
+                .get(offset)
+                .is_some_and(|slot| slot.detail.flags.signaled())
+        };
+        let next = if flushed {
             0
         } else {
-            first_to_report(&finished, last)
+            (0..last).find(signaled).unwrap_or(last)
         };
         let slot = finished.take(next).ok_or(BadCqe::NotOutstanding)?;
         let status = if next == last || flushed {
@@ -69,21 +102,4 @@ impl<'a> SendCompleter<'a> {
             is_last: next == last,
         })
     }
-}
-
-/// The offset of the first signaled request, or `last` if none comes before it.
-#[inline(always)]
-fn first_to_report(finished: &Finished<'_, '_, SendDetail>, last: u32) -> u32 {
-    if finished
-        .get(last)
-        .is_some_and(|slot| u32::from(slot.detail.quiet_before) >= last)
-    {
-        return last;
-    }
-    let is_signaled = |&offset: &u32| {
-        finished
-            .get(offset)
-            .is_some_and(|slot| slot.detail.flags.signaled())
-    };
-    (0..last).find(is_signaled).unwrap_or(last)
 }

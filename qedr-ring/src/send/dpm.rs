@@ -5,8 +5,8 @@
 
 use qedr_hsi::limits::ROCE_MAX_INLINE;
 use qedr_hsi::{
-    DPM_FLUSH_INTERVAL, DpmHeader, DpmMode, DpmOpcode, DpmParameters, RemoteElement, WqeHeader,
-    WqeType, doorbell_offset,
+    DPM_FLUSH_INTERVAL, DpmHeader, DpmOpcode, DpmParameters, RemoteElement, WqeHeader, WqeType,
+    doorbell_offset,
 };
 use zerocopy::little_endian::U64;
 use zerocopy::transmute;
@@ -157,21 +157,13 @@ impl<P: Pages> Wqe<'_, P> {
     }
 }
 
-/// Parameters for a burst with a body of `bytes`.
-#[inline(always)]
-fn parameters(mode: DpmMode, bytes: u32) -> DpmParameters {
-    const WORDS_MASK: u32 = 0x3f;
-    let words = bytes.div_ceil(WORD).wrapping_add(1) & WORDS_MASK;
-    DpmParameters::new().with_mode(mode).with_words(words as u8)
-}
-
 #[inline(always)]
 fn push_wqe<'a, H: Hal + 'a>(
     wqe: &Wqe<'_, H::Pages>,
     start: impl FnOnce(DpmParameters) -> Burst<'a, H>,
 ) {
     let size = u32::from(wqe.header().control.size);
-    let mut burst = start(parameters(DpmMode::LEGACY, size.wrapping_mul(2 * WORD)));
+    let mut burst = start(DpmParameters::legacy(size.wrapping_mul(2 * WORD)));
     for offset in 0..size {
         let [first, second] = wqe.words(offset);
         burst.put(first);
@@ -186,7 +178,6 @@ fn push_packet<'a, H: Hal + 'a>(
     always_acknowledge: bool,
     start: impl FnOnce(DpmParameters) -> Burst<'a, H>,
 ) {
-    const BODY_LENGTH_MASK: u32 = 0x7ff;
     let header = wqe.header();
     let (length, flags) = (header.length.get(), header.control.flags);
     let (opcode, reth_size, immediate_size) = match header.control.kind {
@@ -202,14 +193,13 @@ fn push_packet<'a, H: Hal + 'a>(
     };
     let data_size = length.wrapping_add(immediate_size);
     let body_size = data_size.wrapping_add(reth_size);
-    let mut burst = start(
-        parameters(DpmMode::ENHANCED, body_size)
-            .with_opcode(opcode)
-            .with_body_length((body_size & BODY_LENGTH_MASK) as u16)
-            .with_acknowledge(always_acknowledge || flags.signaled())
-            .with_solicited(flags.solicited())
-            .with_signaled(flags.signaled()),
-    );
+    let acknowledge = always_acknowledge || flags.signaled();
+    let mut burst = start(DpmParameters::enhanced(
+        opcode,
+        body_size,
+        flags,
+        acknowledge,
+    ));
     if reth_size != 0 {
         let remote: RemoteElement = transmute!(wqe.element(1));
         burst.put(remote.address.get());
@@ -217,20 +207,19 @@ fn push_packet<'a, H: Hal + 'a>(
     }
     // An immediate value pushes the payload along by half a word.
     let mut carried = u64::from(header.immediate_or_key.get());
-    for index in 0..data_size.div_ceil(WORD) {
-        let [first, second] = wqe.words(HEADER_ELEMENTS.wrapping_add(index / 2));
-        let word = if index % 2 == 0 { first } else { second };
-        if immediate_size == 0 {
-            burst.put(word);
-        } else {
-            let word = if index < length.div_ceil(WORD) {
-                word
-            } else {
-                0
-            };
-            burst.put(carried << u32::BITS | word >> u32::BITS);
+    let mut words_left = length.div_ceil(WORD);
+    let mut offset = HEADER_ELEMENTS;
+    while words_left > 0 {
+        for word in wqe.words(offset).into_iter().take(words_left as usize) {
+            let shifted = carried << u32::BITS | word >> u32::BITS;
+            burst.put(if immediate_size == 0 { word } else { shifted });
             carried = word;
         }
+        words_left = words_left.saturating_sub(2);
+        offset = offset.wrapping_add(1);
+    }
+    if data_size.div_ceil(WORD) > length.div_ceil(WORD) {
+        burst.put(carried << u32::BITS);
     }
     burst.finish();
 }

@@ -1,10 +1,13 @@
 //! Building the WQEs that register and invalidate keys.
 
 use qedr_hsi::limits::PAGE_SIZE;
-use qedr_hsi::{FastRegisterControl, FastRegisterElement, KeyHeader, WqeType};
+use qedr_hsi::{AccessControl, FastRegisterControl, FastRegisterElement, KeyHeader, WqeType};
 
 use super::Outline;
+use crate::chain::Path;
 use crate::{FastRegistration, Hal, KeyRequest, Opcode, PostError, SendQueue};
+
+const LOCAL_READ: AccessControl = AccessControl::new().with_local_read(true);
 
 fn region_element(region: &FastRegistration) -> Result<FastRegisterElement, PostError> {
     let control = (region.page_size.is_power_of_two())
@@ -25,7 +28,7 @@ fn region_element(region: &FastRegistration) -> Result<FastRegisterElement, Post
         .map_err(|_| PostError::RegionTooLong(region.length))?;
     Ok(FastRegisterElement {
         control,
-        access: region.access.with_local_read(true),
+        access: AccessControl::from_bits(region.access.into_bits() | LOCAL_READ.into_bits()),
         reserved: 0,
         length_high,
         length_low: (region.length as u32).into(),
@@ -63,7 +66,7 @@ impl<H: Hal> SendQueue<'_, H> {
         };
         // SAFETY: the header, and the region if there is one, make up `size`.
         unsafe {
-            self.append(outline, |mut writer, control| {
+            self.append(Path::Full, outline, |mut writer, control| {
                 writer.put(KeyHeader {
                     address: address.into(),
                     key: request.key.into(),

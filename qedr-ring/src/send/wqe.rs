@@ -3,9 +3,10 @@
 use core::mem::offset_of;
 
 use qedr_hsi::limits::{ATOMIC_SIZE, ELEMENT_SIZE, MAX_MESSAGE_SIZE, MAX_SGES};
-use qedr_hsi::{AtomicOperands, RemoteElement, SqSge, WqeHeader};
+use qedr_hsi::{AtomicOperands, RemoteElement, SqSge, WqeFlags, WqeHeader};
 
 use super::Outline;
+use crate::chain::Path;
 use crate::dma::ElementWriter;
 use crate::{Hal, Opcode, Payload, PostError, SendQueue, SendRequest, Sge};
 
@@ -47,6 +48,34 @@ impl<H: Hal> SendQueue<'_, H> {
     /// them in a way that conflicts with that.
     #[inline(always)]
     pub unsafe fn stage(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
+        // SAFETY: passed on to the caller.
+        if unsafe { self.try_stage(request) } {
+            return Ok(());
+        }
+        core::hint::cold_path();
+        // A copy, so that only this path needs the request in memory.
+        self.build_fully(&{ *request })
+    }
+
+    /// The quick part of [`stage`](Self::stage), for a caller that has a slow path
+    /// of its own. It takes most requests that have one SGE or inline data. If it
+    /// returns false it has changed nothing, and `stage` may still succeed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage`](Self::stage).
+    #[inline(always)]
+    pub unsafe fn try_stage(&mut self, request: &SendRequest<'_>) -> bool {
+        self.build(Path::Quick, request).is_ok()
+    }
+
+    #[inline(never)]
+    fn build_fully(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
+        self.build(Path::Full, request)
+    }
+
+    #[inline(always)]
+    fn build(&mut self, path: Path, request: &SendRequest<'_>) -> Result<(), PostError> {
         self.check_accepted(request.operation.kind)?;
         check_srq_number(request.srq_number)?;
         let atomic = matches!(
@@ -54,12 +83,10 @@ impl<H: Hal> SendQueue<'_, H> {
             Opcode::CompareSwap | Opcode::FetchAdd
         );
         match request.payload {
-            Payload::Sges([result]) if atomic => self.stage_atomic(request, result),
+            Payload::Sges([result]) if atomic => self.stage_atomic(path, request, result),
             _ if atomic => Err(PostError::BadAtomicBuffer),
-            // The usual request gets a copy of the builder that has no loops.
-            Payload::Sges([sge]) => self.stage_sges(request, core::slice::from_ref(sge)),
-            Payload::Sges(sges) => self.stage_sges(request, sges),
-            Payload::Inline(bytes) => self.stage_inline(request, bytes),
+            Payload::Sges(sges) => self.stage_sges(path, request, sges),
+            Payload::Inline(bytes) => self.stage_inline(path, request, bytes),
         }
     }
 
@@ -88,7 +115,15 @@ impl<H: Hal> SendQueue<'_, H> {
     }
 
     #[inline(always)]
-    fn stage_sges(&mut self, request: &SendRequest<'_>, sges: &[Sge]) -> Result<(), PostError> {
+    fn stage_sges(
+        &mut self,
+        path: Path,
+        request: &SendRequest<'_>,
+        sges: &[Sge],
+    ) -> Result<(), PostError> {
+        if sges.len() != 1 {
+            path.require_full()?;
+        }
         if sges.len() > MAX_SGES {
             core::hint::cold_path();
             return Err(PostError::TooManySges(sges.len()));
@@ -103,6 +138,7 @@ impl<H: Hal> SendQueue<'_, H> {
         // SAFETY: each of the at most four SGEs is one element.
         unsafe {
             self.stage_data(
+                path,
                 request,
                 length as u32,
                 sges.len(),
@@ -117,7 +153,12 @@ impl<H: Hal> SendQueue<'_, H> {
     }
 
     #[inline(always)]
-    fn stage_inline(&mut self, request: &SendRequest<'_>, bytes: &[u8]) -> Result<(), PostError> {
+    fn stage_inline(
+        &mut self,
+        path: Path,
+        request: &SendRequest<'_>,
+        bytes: &[u8],
+    ) -> Result<(), PostError> {
         let limit = self.protocol.max_inline();
         if bytes.len() > limit as usize {
             core::hint::cold_path();
@@ -131,13 +172,14 @@ impl<H: Hal> SendQueue<'_, H> {
             return Err(PostError::InlineRead);
         }
         let request = SendRequest {
-            flags: request.flags.with_inline(true),
+            flags: request.flags.with(WqeFlags::INLINE, true),
             ..*request
         };
         let (simd, elements) = (self.simd, bytes.len().div_ceil(ELEMENT_SIZE));
         // SAFETY: the copy fills whole elements, and the limit keeps them within a WQE.
         unsafe {
             self.stage_data(
+                path,
                 &request,
                 bytes.len() as u32,
                 elements,
@@ -150,7 +192,12 @@ impl<H: Hal> SendQueue<'_, H> {
     }
 
     #[inline(always)]
-    fn stage_atomic(&mut self, request: &SendRequest<'_>, result: &Sge) -> Result<(), PostError> {
+    fn stage_atomic(
+        &mut self,
+        path: Path,
+        request: &SendRequest<'_>,
+        result: &Sge,
+    ) -> Result<(), PostError> {
         if result.length < ATOMIC_SIZE {
             return Err(PostError::BadAtomicBuffer);
         }
@@ -162,6 +209,7 @@ impl<H: Hal> SendQueue<'_, H> {
         // SAFETY: the operands and the SGE are one element each.
         unsafe {
             self.stage_data(
+                path,
                 request,
                 ATOMIC_SIZE,
                 elements,
@@ -181,6 +229,7 @@ impl<H: Hal> SendQueue<'_, H> {
     #[inline(always)]
     unsafe fn stage_data(
         &mut self,
+        path: Path,
         request: &SendRequest<'_>,
         length: u32,
         elements: usize,
@@ -205,11 +254,12 @@ impl<H: Hal> SendQueue<'_, H> {
         // SAFETY: the two header elements and the caller's payload make up `size`.
         unsafe {
             self.append(
+                path,
                 outline,
                 #[inline(always)]
                 |mut writer, mut control| {
                     if elements == 0 {
-                        control.flags.set_inline(false);
+                        control.flags = control.flags.with(WqeFlags::INLINE, false);
                     }
                     writer.put(WqeHeader {
                         immediate_or_key: operation.immediate_or_key.into(),
