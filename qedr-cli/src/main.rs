@@ -11,6 +11,7 @@ macro_rules! report {
 
 mod card;
 mod decode;
+mod demo;
 mod info;
 mod kernel;
 mod libraries;
@@ -25,11 +26,13 @@ use clap::{Parser, Subcommand};
 #[command(name = "qedr", version)]
 struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run each kind of request between two software cards (the default)
+    Demo,
     /// Run a verbs program on a software card
     Run(Box<run::Options>),
     /// List the RDMA devices and the provider that serves each, or say what is wrong
@@ -39,7 +42,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let (result, failure) = match Arguments::parse().command {
+    let (result, failure) = match Arguments::parse().command.unwrap_or(Command::Demo) {
+        Command::Demo => (demo::run(), ExitCode::FAILURE),
         Command::Run(options) => (run::run(&options), run::FAILURE.into()),
         Command::Info(options) => (info::run(&options), ExitCode::FAILURE),
         Command::Decode(options) => (decode::run(&options), ExitCode::FAILURE),
