@@ -45,30 +45,42 @@ fn main() -> Result<()> {
     let (context, route) = link.open()?;
     let (pd, mut cq) = (context.create_pd()?, context.create_cq(WINDOW)?);
     let mut qp = pd.qp(&cq).send_depth(WINDOW).create()?;
-    let Offer { length, checksum, .. } = if link.is_server() {
+    let Offer {
+        length, checksum, ..
+    } = if link.is_server() {
         serve(&file, &pd, || connect(&link, &mut qp, &route))?
     } else {
         let mut stream = connect(&link, &mut qp, &route)?;
-        let offer = Offer::read_from_io(&mut stream).context("the server made no offer")?;
+        let offer: Offer = receive(&mut stream).context("the server made no offer")?;
         fetch(&file, &offer, &pd, &mut qp, &mut cq)?;
-        offer.checksum.write_to_io(stream)?;
+        stream.write_all(offer.checksum.as_bytes())?;
         offer
     };
-    println!("{}: {length} bytes, CRC-32 {:08x}", file.display(), checksum.get());
+    println!(
+        "{}: {length} bytes, CRC-32 {:08x}",
+        file.display(),
+        checksum.get()
+    );
     Ok(())
 }
 
 fn connect(link: &Link, qp: &mut Qp, route: &Route) -> Result<TcpStream> {
     let mut stream = link.meet()?;
     stream.write_all(&qp.endpoint(route).to_bytes())?;
-    let mut peer = [0; Endpoint::SIZE];
-    stream.read_exact(&mut peer).context("the peer sent no endpoint")?;
+    let peer: [u8; Endpoint::SIZE] = receive(&mut stream).context("the peer sent no endpoint")?;
     qp.connect(route, &Endpoint::from_bytes(&peer)?)?;
     Ok(stream)
 }
 
+fn receive<T: FromBytes + IntoBytes>(stream: &mut TcpStream) -> Result<T> {
+    let mut value = T::new_zeroed();
+    stream.read_exact(value.as_mut_bytes())?;
+    Ok(value)
+}
+
 fn serve(path: &Path, pd: &Pd, connect: impl FnOnce() -> Result<TcpStream>) -> Result<Offer> {
-    let contents = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let contents =
+        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let mut memory = pd.expose(contents.len().max(1), Access::READ)?;
     memory.write_at(0, &contents)?;
     let offer = Offer {
@@ -80,9 +92,9 @@ fn serve(path: &Path, pd: &Pd, connect: impl FnOnce() -> Result<TcpStream>) -> R
     drop(contents);
 
     let mut stream = connect()?;
-    offer.write_to_io(&mut stream)?;
+    stream.write_all(offer.as_bytes())?;
     stream.set_read_timeout(None)?;
-    let confirmed = U32::read_from_io(stream).is_ok_and(|checksum| checksum == offer.checksum);
+    let confirmed = receive::<U32>(&mut stream).is_ok_and(|checksum| checksum == offer.checksum);
     ensure!(confirmed, "the client did not confirm the checksum");
     Ok(offer)
 }
@@ -90,7 +102,8 @@ fn serve(path: &Path, pd: &Pd, connect: impl FnOnce() -> Result<TcpStream>) -> R
 /// The file gets its name only once the checksum is right.
 fn fetch(path: &Path, offer: &Offer, pd: &Pd, qp: &mut Qp, cq: &mut Cq) -> Result<()> {
     let draft = path.with_added_extension("part");
-    let mut file = File::create(&draft).with_context(|| format!("cannot create {}", draft.display()))?;
+    let mut file =
+        File::create(&draft).with_context(|| format!("cannot create {}", draft.display()))?;
     let length = offer.length.get();
     let mut offsets = (0..length).step_by(CHUNK);
     let mut spare = pd.buffers(WINDOW as usize, CHUNK)?;
@@ -99,7 +112,10 @@ fn fetch(path: &Path, offer: &Offer, pd: &Pd, qp: &mut Qp, cq: &mut Cq) -> Resul
         let mut batch = qp.batch();
         for (mut buffer, offset) in spare.drain(..).zip(&mut offsets) {
             buffer.set_len((length - offset).min(CHUNK as u64) as usize)?;
-            let from = Remote { address: offer.address.get().wrapping_add(offset), key: offer.key.get() };
+            let from = Remote {
+                address: offer.address.get().wrapping_add(offset),
+                key: offer.key.get(),
+            };
             batch.push(Request::new(offset, Operation::read(from), buffer))?;
         }
         batch.commit();
@@ -113,6 +129,10 @@ fn fetch(path: &Path, offer: &Offer, pd: &Pd, qp: &mut Qp, cq: &mut Cq) -> Resul
         }
     }
     let (found, promised) = (checksum.finalize(), offer.checksum.get());
-    ensure!(found == promised, "the CRC-32 of {} is {found:08x}, not {promised:08x}", draft.display());
+    ensure!(
+        found == promised,
+        "the CRC-32 of {} is {found:08x}, not {promised:08x}",
+        draft.display()
+    );
     std::fs::rename(&draft, path).with_context(|| format!("cannot rename {}", draft.display()))
 }

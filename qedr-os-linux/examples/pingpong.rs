@@ -38,7 +38,13 @@ fn main() -> Result<()> {
     let (context, route) = options.link.open()?;
     let (pd, cq) = (context.create_pd()?, context.create_cq(4)?);
     let qp = pd.qp(&cq).send_depth(2).receive_depth(1).create()?;
-    let mut player = Player { qp, cq, events: options.events, spare: pd.buffers(3, options.size)?, sending: 0 };
+    let mut player = Player {
+        qp,
+        cq,
+        events: options.events,
+        spare: pd.buffers(3, options.size)?,
+        sending: 0,
+    };
     player.listen()?;
     let is_server = options.link.is_server();
     shake_hands(&mut options.link.meet()?, &mut player.qp, &route, is_server)?;
@@ -49,7 +55,9 @@ fn main() -> Result<()> {
         if !is_server {
             let mut ping = player.spare()?;
             ping.set_len(options.size)?;
-            ping.iter_mut().zip(pattern()).for_each(|(byte, value)| *byte = value);
+            ping.iter_mut()
+                .zip(pattern())
+                .for_each(|(byte, value)| *byte = value);
             player.send(ping)?;
         }
         let message = player.next_message()?;
@@ -58,7 +66,10 @@ fn main() -> Result<()> {
         if is_server {
             player.send(message)?;
         } else {
-            ensure!(message.iter().copied().eq(pattern()), "the echo of round {round} differs");
+            ensure!(
+                message.iter().copied().eq(pattern()),
+                "the echo of round {round} differs"
+            );
             player.spare.push(message);
         }
     }
@@ -66,7 +77,10 @@ fn main() -> Result<()> {
 
     let Options { rounds, size, .. } = options;
     let each = start.elapsed() / rounds.max(1);
-    println!("{rounds} rounds of {size} bytes, {each:.1?} each, CRC-32 {:08x}", checksum.finalize());
+    println!(
+        "{rounds} rounds of {size} bytes, {each:.1?} each, CRC-32 {:08x}",
+        checksum.finalize()
+    );
     Ok(())
 }
 
@@ -81,7 +95,9 @@ struct Player {
 
 impl Player {
     fn spare(&mut self) -> Result<Buffer> {
-        self.spare.pop().context("the peer has left two messages unacknowledged")
+        self.spare
+            .pop()
+            .context("the peer has left two messages unacknowledged")
     }
 
     fn listen(&mut self) -> Result<()> {
@@ -133,7 +149,10 @@ impl Player {
             if let Some(completion) = self.cq.poll()? {
                 return Ok(completion);
             }
-            ensure!(start.elapsed() < PATIENCE, "the peer was silent for {PATIENCE:?}");
+            ensure!(
+                start.elapsed() < PATIENCE,
+                "the peer was silent for {PATIENCE:?}"
+            );
             // A software card needs a processor too.
             std::thread::yield_now();
         }
@@ -142,29 +161,53 @@ impl Player {
 
 /// The server connects before it answers, so the client may send as soon as it has the answer.
 fn shake_hands(stream: &mut TcpStream, qp: &mut Qp, route: &Route, is_server: bool) -> Result<()> {
-    let Endpoint { gid, qp_number, first_psn, .. } = qp.endpoint(route);
-    let ours = format!("0000:{qp_number:06x}:{first_psn:06x}:{:032x}\0", gid.to_bits());
+    let Endpoint {
+        gid,
+        qp_number,
+        first_psn,
+        ..
+    } = qp.endpoint(route);
+    let ours = format!(
+        "0000:{qp_number:06x}:{first_psn:06x}:{:032x}\0",
+        gid.to_bits()
+    );
     if !is_server {
         stream.write_all(ours.as_bytes())?;
     }
     let mut theirs = [0; GREETING_SIZE];
-    stream.read_exact(&mut theirs).context("the peer sent no address")?;
-    let peer = parse_greeting(&theirs).with_context(|| format!("\"{}\" is not an address", theirs.escape_ascii()))?;
-    ensure!(!peer.gid.is_unspecified(), "the peer has no GID: give it -g");
+    stream
+        .read_exact(&mut theirs)
+        .context("the peer sent no address")?;
+    let peer = parse_greeting(&theirs)
+        .with_context(|| format!("\"{}\" is not an address", theirs.escape_ascii()))?;
+    ensure!(
+        !peer.gid.is_unspecified(),
+        "the peer has no GID: give it -g"
+    );
     qp.connect(route, &peer)?;
     if is_server {
         stream.write_all(ours.as_bytes())?;
-        stream.read_exact(&mut [0; FAREWELL.len()]).context("the peer did not confirm")
+        stream
+            .read_exact(&mut [0; FAREWELL.len()])
+            .context("the peer did not confirm")
     } else {
         Ok(stream.write_all(&FAREWELL)?)
     }
 }
 
 fn parse_greeting(greeting: &[u8]) -> Option<Endpoint> {
-    let fields: Vec<_> = str::from_utf8(greeting).ok()?.strip_suffix('\0')?.split(':').collect();
+    let fields: Vec<_> = str::from_utf8(greeting)
+        .ok()?
+        .strip_suffix('\0')?
+        .split(':')
+        .collect();
     let [_lid, qp_number, first_psn, gid] = fields[..] else {
         return None;
     };
     let number = |text| u32::from_str_radix(text, 16).ok();
-    Some(Endpoint::new(u128::from_str_radix(gid, 16).ok()?.into(), number(qp_number)?, number(first_psn)?))
+    Some(Endpoint::new(
+        u128::from_str_radix(gid, 16).ok()?.into(),
+        number(qp_number)?,
+        number(first_psn)?,
+    ))
 }

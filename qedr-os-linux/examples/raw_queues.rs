@@ -21,13 +21,21 @@ mod datapath {
     use qedr_ring::{Hal, Operation, Payload, PostError, Remote, SendQueue, SendRequest};
 
     /// Writes the first `count` squares to the peer, with one doorbell and one completion.
-    pub fn write_squares(queue: &mut SendQueue<'_, impl Hal>, to: Remote, count: u64) -> Result<(), PostError> {
+    pub fn write_squares(
+        queue: &mut SendQueue<'_, impl Hal>,
+        to: Remote,
+        count: u64,
+    ) -> Result<(), PostError> {
         for index in 0..count {
             let word = (index * index).to_le_bytes();
-            let place = Remote { address: to.address + index * word.len() as u64, ..to };
+            let place = Remote {
+                address: to.address + index * word.len() as u64,
+                ..to
+            };
             let request = SendRequest::new(index, Operation::write(place), Payload::Inline(&word));
             // SAFETY: an inline request leaves the card no buffer.
-            unsafe { queue.stage(&request.signaled(index + 1 == count)) }.inspect_err(|_| queue.discard())?;
+            unsafe { queue.stage(&request.signaled(index + 1 == count)) }
+                .inspect_err(|_| queue.discard())?;
         }
         queue.publish();
         Ok(())
@@ -36,7 +44,12 @@ mod datapath {
 
 fn main() -> Result<()> {
     let context = Device::find(None)?.open()?;
-    let route = context.route(std::env::args().nth(1).map(|index| index.parse()).transpose()?)?;
+    let route = context.route(
+        std::env::args()
+            .nth(1)
+            .map(|index| index.parse())
+            .transpose()?,
+    )?;
     let pd = context.create_pd()?;
     let memory = pd.expose(WORDS as usize * size_of::<u64>(), Access::WRITE)?;
     let mut far = pd.qp(&context.create_cq(1)?).create()?;
@@ -46,8 +59,18 @@ fn main() -> Result<()> {
     let cq = &raw::Cq::create(raw_context, WORDS, CqOptions::default(), Options::default())?;
     let kind = QpKind::Reliable {
         pd: pd.handle(),
-        sender: Sender { cq, depth: WORDS, sges: 1, inline: size_of::<u64>() as u32, signal_all: false },
-        receiver: Receiver::Own { cq, depth: 1, sges: 1 },
+        sender: Sender {
+            cq,
+            depth: WORDS,
+            sges: 1,
+            inline: size_of::<u64>() as u32,
+            signal_all: false,
+        },
+        receiver: Receiver::Own {
+            cq,
+            depth: 1,
+            sges: 1,
+        },
     };
     let mut near = raw::Qp::create(raw_context, kind, Options::default())?;
     route.connect_raw(&near, &far.endpoint(&route))?;
@@ -67,7 +90,10 @@ fn main() -> Result<()> {
     let mut words = [[0; size_of::<u64>()]; WORDS as usize];
     memory.read_at(0, words.as_flattened_mut())?;
     let squares = (0..WORDS.into()).map(|index: u64| index * index);
-    ensure!(words.map(u64::from_le_bytes).into_iter().eq(squares), "the words differ");
+    ensure!(
+        words.map(u64::from_le_bytes).into_iter().eq(squares),
+        "the words differ"
+    );
     std::println!("{WORDS} words written from no_std code");
     Ok(())
 }

@@ -265,7 +265,9 @@ impl Iterator for Buffers {
 impl Drop for Buffers {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.0.is_some() { Self::free(self.0.take()); }
+        if self.0.is_some() {
+            Self::free(self.0.take());
+        }
     }
 }
 
