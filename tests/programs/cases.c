@@ -1,4 +1,5 @@
-/* cases NAME: one check, in one process, of what `qedr run` answers in the kernel's place. */
+/* cases NAME: one check, in one process, of the kernel's answers.
+ * All but unmapped_region hold for Linux's qedr as they do for `qedr run`. */
 #include "verbs.h"
 #include <poll.h>
 #include <rdma/ib_user_verbs.h>
@@ -93,9 +94,18 @@ static void transitions(void)
 	CHECK(!move_qp(qp, good, IBV_QPS_RTS, TO_RTS));
 	CHECK(!ibv_query_qp(qp, &now, TO_RTR | TO_RTS, &(struct ibv_qp_init_attr){ 0 }));
 	CHECK(now.qp_state == IBV_QPS_RTS && now.path_mtu == good.path_mtu && now.sq_psn == FIRST_PSN);
-	CHECK(now.timeout == good.timeout && !memcmp(&now.ah_attr.grh.dgid, &host.gid, sizeof host.gid));
+	CHECK(now.timeout == good.timeout);
 	CHECK(!move_qp(qp, good, IBV_QPS_SQD, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
 	expect_async_event(IBV_EVENT_SQ_DRAINED, qp);
+}
+
+/* The kernel garbles it, and only our provider puts it right. */
+static void queried_gid(void)
+{
+	struct ibv_qp_attr now;
+
+	CHECK(!ibv_query_qp(looped(create_rc(&host, NULL)), &now, IBV_QP_AV, &(struct ibv_qp_init_attr){ 0 }));
+	CHECK(!memcmp(&now.ah_attr.grh.dgid, &host.gid, sizeof host.gid));
 }
 
 static void objects_in_use(void)
@@ -116,7 +126,7 @@ static void unpinnable_memory(void)
 
 	CHECK(!ibv_reg_mr(host.pd, read_only, BUFFER_SIZE, IBV_ACCESS_LOCAL_WRITE) && errno == EFAULT);
 	CHECK(ibv_reg_mr(host.pd, read_only, BUFFER_SIZE, 0));
-	CHECK(!ibv_reg_mr(host.pd, map_memory(BUFFER_SIZE, PROT_NONE), BUFFER_SIZE, 0) && errno == EFAULT);
+	CHECK(ibv_reg_mr(host.pd, map_memory(BUFFER_SIZE, PROT_NONE), BUFFER_SIZE, 0));
 	CHECK(!munmap(read_only, 1));
 	CHECK(!ibv_reg_mr(host.pd, read_only, BUFFER_SIZE, 0) && errno == EFAULT);
 	CHECK(!ibv_reg_mr(host.pd, host.mr->addr, BUFFER_SIZE, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
@@ -224,6 +234,12 @@ static void written_commands(void)
 	wait_for_success(child);
 }
 
+/* Leaves the kernel to destroy the rest. A CQ's mapped doorbell record would keep the context open. */
+static void abandon(const struct host *other)
+{
+	CHECK(!ibv_destroy_cq(other->cq) && !ibv_close_device(other->context));
+}
+
 /* A domain is shared by inode, and lasts until its last user closes it, its context or its process. */
 static void shared_domains(void)
 {
@@ -236,7 +252,7 @@ static void shared_domains(void)
 	CHECK(theirs = open_xrcd(&other, file, O_CREAT | O_EXCL));
 	CHECK(!open_xrcd(&host, dup(file), O_CREAT | O_EXCL) && errno == EINVAL);
 	CHECK(create_xrc(&other, theirs) && ibv_close_xrcd(theirs) == EBUSY);
-	CHECK(!ibv_close_device(other.context));
+	abandon(&other);
 	CHECK(!open_xrcd(&host, file, 0) && errno == EAGAIN);
 
 	if (!(child = fork())) {
@@ -262,7 +278,7 @@ static void opened_qp(void)
 	CHECK(!ibv_open_qp(host.context, &attr) && errno == EINVAL);
 	attr.xrcd = mine;
 	CHECK(qp = ibv_open_qp(host.context, &attr));
-	CHECK(!ibv_close_device(other.context));
+	abandon(&other);
 	CHECK(!move_qp(qp, connection_to(host.gid, 0), IBV_QPS_INIT, TO_INIT));
 	CHECK(ibv_close_xrcd(mine) == EBUSY && !ibv_destroy_qp(qp));
 	CHECK(!ibv_open_qp(host.context, &attr) && !ibv_close_xrcd(mine));
@@ -289,7 +305,7 @@ int main(int argc, char **argv)
 	static const struct { const char *name; void (*run)(void); } CASES[] = {
 		CASE(transitions), CASE(objects_in_use), CASE(unpinnable_memory), CASE(unmapped_region),
 		CASE(bad_keys), CASE(doorbell_order), CASE(reset), CASE(unread_events), CASE(written_commands),
-		CASE(shared_domains), CASE(opened_qp), CASE(fork_and_exec),
+		CASE(shared_domains), CASE(opened_qp), CASE(queried_gid), CASE(fork_and_exec),
 	};
 
 	for (size_t i = 0; argc == 2 && i < COUNT(CASES); i++) {

@@ -15,7 +15,7 @@ macro_rules! on_both_providers {
     ($($name:ident)*) => {
         mod rust {
             use super::*;
-            cases!(RUST: $($name)* opened_qp);
+            cases!(RUST: $($name)* opened_qp queried_gid);
         }
         mod stock {
             use super::*;

@@ -23,10 +23,25 @@ const BYTES_PER_LINE: usize = 16;
 /// A dump whose lines `format` makes from an offset, the groups of hex, and the text column.
 fn dump(bytes: &[u8], group: usize, format: fn(usize, &str, &str) -> String) -> String {
     let line = |(index, line): (usize, &[u8])| {
-        let hex = |group: &[u8]| group.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let hex = |group: &[u8]| {
+            group
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect::<String>()
+        };
         let groups: Vec<_> = line.chunks(group).map(hex).collect();
-        let show = |&byte: &u8| if matches!(byte, b' '..=b'~') { char::from(byte) } else { '.' };
-        format(index * BYTES_PER_LINE, &groups.join(" "), &line.iter().map(show).collect::<String>())
+        let show = |&byte: &u8| {
+            if matches!(byte, b' '..=b'~') {
+                char::from(byte)
+            } else {
+                '.'
+            }
+        };
+        format(
+            index * BYTES_PER_LINE,
+            &groups.join(" "),
+            &line.iter().map(show).collect::<String>(),
+        )
     };
     bytes.chunks(BYTES_PER_LINE).enumerate().map(line).collect()
 }
@@ -46,8 +61,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let bytes = &file[..file.len() & !3];
     for text in [
         dump(bytes, 1, |_, hex, _| format!("{hex}\n")),
-        dump(bytes, 2, |offset, hex, text| format!("{offset:08x}: {hex:39}  {text}\n")),
-        dump(bytes, 1, |offset, hex, text| format!("{offset:08x}  {hex:48}  |{text}|\n")),
+        dump(bytes, 2, |offset, hex, text| {
+            format!("{offset:08x}: {hex:39}  {text}\n")
+        }),
+        dump(bytes, 1, |offset, hex, text| {
+            format!("{offset:08x}  {hex:48}  |{text}|\n")
+        }),
     ] {
         let parsed = input::parse(text.as_bytes(), None).unwrap_or_default();
         assert_eq!(parsed, bytes, "{text}");

@@ -9,7 +9,7 @@ use std::ptr;
 use qedr_preload_wire::{Message, Provider, SOCKET_NAME};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
-use rustix::mm::{self, Advice, MsyncFlags};
+use rustix::mm::{self, Advice};
 use rustix::net::SocketAddrUnix;
 
 use crate::device;
@@ -84,18 +84,13 @@ fn pin(address: u64, len: u64, writable: bool) -> Result<u64> {
     let offset = address as usize % rustix::param::page_size();
     let start = ptr::without_provenance_mut(address as usize - offset);
     let len = (len as usize).checked_add(offset).ok_or(Errno::FAULT)?;
-    let advice = if writable {
-        Advice::LinuxPopulateWrite
+    // SAFETY: neither kind of advice changes what the memory holds.
+    let advise = |len, advice| unsafe { mm::madvise(start, len, advice) };
+    // Linux pins any mapped page for reading. Before 5.14 that is all that we can check.
+    let result = if writable && advise(0, Advice::LinuxPopulateWrite).is_ok() {
+        advise(len, Advice::LinuxPopulateWrite)
     } else {
-        Advice::LinuxPopulateRead
-    };
-    // SAFETY: none of these calls changes what the memory holds.
-    let result = unsafe {
-        match mm::madvise(start, 0, advice) {
-            Ok(()) => mm::madvise(start, len, advice),
-            // Before Linux 5.14 we can only tell whether the range is mapped.
-            Err(_) => mm::msync(start, len, MsyncFlags::ASYNC),
-        }
+        advise(len, Advice::WillNeed)
     };
     result.map(|()| 0).map_err(|_| Errno::FAULT)
 }

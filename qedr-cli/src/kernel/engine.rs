@@ -75,7 +75,11 @@ impl Engine {
             let nap = kernel.work();
             MutexGuard::unlock_fair(kernel);
             let [controls @ .., _] = &mut waits;
-            let wakers: &mut [_] = if nap == Some(SHORTEST_NAP) { controls } else { &mut waits };
+            let wakers: &mut [_] = if nap == Some(SHORTEST_NAP) {
+                controls
+            } else {
+                &mut waits
+            };
             let timeout = nap.and_then(|nap| Timespec::try_from(nap).ok());
             // An interrupted nap is only a short one.
             let _ = rustix::event::poll(wakers, timeout.as_ref());

@@ -1,5 +1,6 @@
 //! Modifies and queries queue pairs.
 
+use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use qedr_model::{Access, Path, QpAttributes, QpState};
@@ -51,6 +52,15 @@ fn ack_timeout(code: u8) -> Duration {
     Duration::from_millis(1 << doublings).max(SHORTEST_TIMEOUT)
 }
 
+/// qedr turns a GID into native 32-bit words for firmware, and a query does not turn it back.
+fn as_firmware_keeps_it(gid: [u8; 16]) -> [u8; 16] {
+    let mut words: [u32; 4] = zerocopy::transmute!(gid);
+    if let Some(address) = Ipv6Addr::from(gid).to_ipv4_mapped() {
+        words = [address.to_bits().to_be(), 0, 0, 0];
+    }
+    zerocopy::transmute!(words.map(u32::from_be))
+}
+
 pub fn modify_extended(call: &Call<'_>, request: ExModifyQp) -> Result<()> {
     modify(call, request.base)
 }
@@ -89,7 +99,7 @@ pub fn modify(call: &Call<'_>, mut request: ModifyQp) -> Result<()> {
             ..
         } = request.dest;
         qp.path = QpDest {
-            dgid,
+            dgid: as_firmware_keeps_it(dgid),
             flow_label,
             hop_limit,
             traffic_class,

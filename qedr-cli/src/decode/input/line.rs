@@ -106,7 +106,13 @@ fn groups(text: &str) -> Result<Vec<Group>> {
 fn group(token: &str) -> Result<Group> {
     let number = without_prefix(token);
     let digits = number.unwrap_or(token);
-    let quoted = || token.chars().take(QUOTED_CHARS).collect::<String>();
+    let quoted = || {
+        token
+            .chars()
+            .take(QUOTED_CHARS)
+            .flat_map(char::escape_debug)
+            .collect::<String>()
+    };
     ensure!(
         is_hex(digits),
         "`{}` is not hex (for a binary file, give --binary)",

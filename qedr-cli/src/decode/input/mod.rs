@@ -12,6 +12,9 @@ use line::Line;
 pub const MAX_BYTES: usize = 16 << 20;
 pub const TOO_LONG: &str = "the input holds more than the limit of 16 MiB";
 
+/// Text with so few control characters is damaged text. Even an inline WQE of letters has more.
+const CHARS_PER_STRAY_CONTROL: usize = 32;
+
 /// How the digits of a group of several bytes are ordered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GroupOrder {
@@ -49,9 +52,27 @@ fn as_text(file: &[u8]) -> Option<String> {
             Err(_) => unmarked.iter().copied().map(char::from).collect(),
         },
     };
-    let is_binary = |each: char| each.is_ascii_control() && !each.is_ascii_whitespace();
-    let ascii = text.chars().filter(char::is_ascii).count();
-    (!text.contains(is_binary) && 2 * ascii >= text.chars().count()).then_some(text)
+    let text = without_colours(&text);
+    let count = |test: fn(&char) -> bool| text.chars().filter(test).count();
+    let controls = count(|each| each.is_ascii_control() && !each.is_ascii_whitespace());
+    let (ascii, all) = (count(char::is_ascii), count(|_| true));
+    (controls <= all / CHARS_PER_STRAY_CONTROL && 2 * ascii >= all).then_some(text)
+}
+
+/// Removes the terminal's colour codes, which newer releases of `xxd` and gdb write.
+fn without_colours(text: &str) -> String {
+    const START: &str = "\x1b[";
+    let mut parts = text.split(START);
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let after_numbers =
+            part.trim_start_matches(|each: char| each.is_ascii_digit() || each == ';');
+        match after_numbers.strip_prefix(['m', 'K']) {
+            Some(rest) => plain.push_str(rest),
+            None => plain.extend([START, part]),
+        }
+    }
+    plain
 }
 
 /// The bytes that text spells out.

@@ -33,7 +33,7 @@ fn every_spelling_gives_the_same_bytes() {
             .encode_utf16()
             .flat_map(u16::to_le_bytes)
             .collect();
-        let files: [Vec<u8>; 7] = [
+        let files: [Vec<u8>; 8] = [
             spelling.into(),
             spelling
                 .to_uppercase()
@@ -43,6 +43,7 @@ fn every_spelling_gives_the_same_bytes() {
             spelling.replace('\n', "\r").into(),
             format!("\u{feff}\n  {spelling}\n\n").into(),
             squeezed.join(" ").into(),
+            spelling.replace("61", "\x1b[1;32m61\x1b[0m").into(),
             utf16,
         ];
         for file in files {
@@ -85,6 +86,10 @@ fn words_need_an_order() {
 fn bad_input_names_its_cause() {
     let cases = [
         (" \n", "no bytes"),
+        (
+            "00 01 02 03 04 05 06 07 08 09 0a 0b\0 0c",
+            "`0b\\0` is not hex",
+        ),
         ("00 01\n02 0", "line 2: `0` has an odd number"),
         ("00 0g", "line 1: `0g` is not hex"),
         ("0000: 0001 0203 04g5", "`04g5` is not hex"),
