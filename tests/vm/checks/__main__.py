@@ -1,0 +1,45 @@
+"""Runs the checks, one after another, against the guest that tests/vm/boot has started."""
+
+import argparse
+import sys
+import time
+
+import kernel_log
+import real_driver
+import soft_roce
+from harness import CARD_LOG, CHECKS, Check, Failure, require
+
+
+def passes(check: Check) -> bool:
+    began, logged = time.monotonic(), CARD_LOG.stat().st_size
+    try:
+        remark = check.run()
+        lines = CARD_LOG.read_bytes()[logged:].decode().splitlines()
+        mistakes = [line for line in lines if line.startswith("mistake:")]
+        require(not mistakes, "\n".join(mistakes))
+    except Failure as failure:
+        print(f"FAIL {time.monotonic() - began:5.1f} s  {check.name}\n{failure}", flush=True)
+        return False
+    print(f"ok   {time.monotonic() - began:5.1f} s  {check.name}" + (f": {remark}" if remark else ""), flush=True)
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--short", action="store_true", help="run a few checks of each kind")
+    parser.add_argument("--only", default="", help="run the checks whose names hold this text")
+    options = parser.parse_args()
+    real_driver.add_checks()
+    soft_roce.add_checks()
+    chosen = [check for check in CHECKS if options.only in check.name and (check.is_short or not options.short)]
+    if not chosen:
+        parser.error(f"no check has '{options.only}' in its name")
+    chosen.append(Check("the kernel has no warning or oops", kernel_log.is_clean, True))
+
+    failed = [check.name for check in chosen if not passes(check)]
+    print(f"{len(chosen) - len(failed)} of {len(chosen)} checks pass", *failed, sep="\nfailed: ")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

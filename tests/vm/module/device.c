@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Takes the place of the qed and qede modules beneath an unmodified qedr.ko, in a test guest.
+ * There is one card with one CNQ, and it stays until the guest ends.
+ */
+#include <linux/interrupt.h>
+#include <linux/module.h>
+#include <linux/qed/qede_rdma.h>
+#include <linux/qed/roce_common.h>
+#include <net/addrconf.h>
+
+#include "stand_in.h"
+
+enum {
+	FASTLINQ_41000 = 0x8070,
+	/* The card's own PCI function cannot interrupt without KVM, so an ivshmem one does. */
+	IVSHMEM = 0x1110,
+};
+
+static char *interface = "qede0";
+module_param(interface, charp, 0444);
+MODULE_PARM_DESC(interface, "The network interface whose addresses become the GIDs");
+
+static struct qed_dev the_card;
+static struct net_device *netdev;
+static struct qedr_dev *qedr;
+static struct msix_entry cnq_interrupt;
+static dma_addr_t status_block;
+
+/* The figures of a QL41000. */
+static struct qed_rdma_device attributes = {
+	.vendor_id = PCI_VENDOR_ID_QLOGIC, .vendor_part_id = FASTLINQ_41000,
+	.fw_ver = FW_MAJOR_VERSION << 24 | FW_MINOR_VERSION << 16 | FW_REVISION_VERSION << 8,
+	.max_cnq = 1, .max_pkey = 1, .max_stats_queues = 1, .dev_ack_delay = 15,
+	.max_sge = RDMA_MAX_SGE_PER_SQ_WQE, .max_srq_sge = RDMA_MAX_SGE_PER_RQ_WQE,
+	.max_inline = ROCE_REQ_MAX_INLINE_DATA_SIZE, .max_wqe = S16_MAX, .max_srq_wr = S16_MAX,
+	.max_qp_req_rd_atomic_resc = 32, .max_qp_resp_rd_atomic_resc = 32,
+	.max_qp = 8568, .max_ah = 8568, .max_cq = 2 * 8568, .max_srq = SZ_8K, .max_cqe = S32_MAX - 1,
+	.max_pd = RDMA_MAX_PDS, .max_mr = RDMA_MAX_TIDS - 1, .max_mr_size = BIT_ULL(40),
+	.page_size_caps = GENMASK(31, 12),
+};
+
+static struct qed_rdma_port port = {
+	.port_state = QED_RDMA_PORT_UP, .link_speed = SPEED_25000,
+	.max_msg_size = RDMA_MAX_DATA_SIZE_IN_WQE,
+};
+
+static int fill_dev_info(struct qed_dev *card, struct qed_dev_rdma_info *info)
+{
+	*info = (struct qed_dev_rdma_info){
+		.common.num_hwfns = 1, .rdma_type = QED_RDMA_TYPE_ROCE, .user_dpm_enabled = true,
+	};
+	return 0;
+}
+
+static u32 sb_init(struct qed_dev *card, struct qed_sb_info *info, void *memory, dma_addr_t address,
+		   u16 id, enum qed_sb_type type)
+{
+	/* The card needs no acknowledgement of an interrupt. */
+	static u32 ignored;
+
+	*info = (struct qed_sb_info){
+		.sb_virt = memory, .sb_phys = address, .igu_addr = (__force void __iomem *)&ignored,
+	};
+	status_block = address;
+	return 0;
+}
+
+static int start(struct qed_dev *card, struct qed_rdma_start_in_params *in)
+{
+	struct cnq cnq = {
+		.ring = { in->cnq_pbl_list[0].pbl_ptr, in->cnq_pbl_list[0].num_pbl_pages },
+		.producer_address =
+			status_block + offsetof(struct status_block, pi_array[QED_ROCE_PROTOCOL_INDEX]),
+	};
+
+	card->events = *in->events;
+	addrconf_addr_eui48((u8 *)&attributes.node_guid, in->mac_addr);
+	attributes.sys_image_guid = attributes.node_guid;
+	return command_with(CREATE_CNQ, 0, &cnq);
+}
+
+static int get_interrupts(struct qed_dev *card, struct qed_int_info *info)
+{
+	*info = (struct qed_int_info){ .msix = &cnq_interrupt, .msix_cnt = 1 };
+	return 0;
+}
+
+/* Defines an operation whose answer never changes. */
+#define ANSWER(name, value, ...) static typeof(value) name(__VA_ARGS__) { return value; }
+
+ANSWER(get_context, (void *)&the_card, struct qed_dev *card)
+ANSWER(query_device, &attributes, void *card)
+ANSWER(query_port, &port, void *card)
+ANSWER(first_function, (u8)0, struct qed_dev *card)
+ANSWER(first_status_block, 0, struct qed_dev *card)
+ANSWER(count_cnqs, 1, struct qed_dev *card)
+ANSWER(set_interrupts, 0, struct qed_dev *card, u16 count)
+ANSWER(sb_release, 0U, struct qed_dev *card, struct qed_sb_info *info, u16 id, enum qed_sb_type type)
+ANSWER(stop, 0, void *card)
+/* No doorbell is ever lost, so no record is ever replayed. */
+ANSWER(add_record, 0, struct qed_dev *card, void __iomem *doorbell, void *record,
+       enum qed_db_rec_width width, enum qed_db_rec_space space)
+ANSWER(remove_record, 0, struct qed_dev *card, void __iomem *doorbell, void *record)
+/* QP 1 must open for the device to register. It carries nothing, so librdmacm cannot connect. */
+ANSWER(ll2_acquire, 0, void *card, struct qed_ll2_acquire_data *data)
+ANSWER(ll2_start_or_stop, 0, void *card, u8 handle)
+ANSWER(ll2_filter, 0, struct qed_dev *card, u8 *old_address, const u8 *new_address)
+ANSWER(ll2_receive, 0, void *card, u8 handle, dma_addr_t address, u16 size, void *cookie, u8 notify)
+ANSWER(ll2_send, -ENETDOWN, void *card, u8 handle, struct qed_ll2_tx_pkt_info *packet, bool notify)
+
+static void ll2_release(void *card, u8 handle)
+{
+}
+
+static const struct qed_common_ops common_ops = {
+	.sb_init = sb_init, .sb_release = sb_release,
+	.chain_alloc = chain_alloc, .chain_free = chain_free,
+	.db_recovery_add = add_record, .db_recovery_del = remove_record,
+	.get_affin_hwfn_idx = first_function,
+};
+
+static struct qed_rdma_ops rdma_ops = {
+	.common = &common_ops, .fill_dev_info = fill_dev_info, .rdma_get_rdma_ctx = get_context,
+	.rdma_init = start, .rdma_stop = stop,
+	.rdma_query_device = query_device, .rdma_query_port = query_port,
+	.rdma_get_start_sb = first_status_block, .rdma_get_min_cnq_msix = count_cnqs,
+	.rdma_get_rdma_int = get_interrupts, .rdma_set_rdma_int = set_interrupts,
+	.ll2_acquire_connection = ll2_acquire, .ll2_release_connection = ll2_release,
+	.ll2_establish_connection = ll2_start_or_stop, .ll2_terminate_connection = ll2_start_or_stop,
+	.ll2_set_mac_filter = ll2_filter, .ll2_post_rx_buffer = ll2_receive,
+	.ll2_prepare_tx_packet = ll2_send,
+};
+
+const struct qed_rdma_ops *qed_get_rdma_ops(void)
+{
+	return &rdma_ops;
+}
+EXPORT_SYMBOL(qed_get_rdma_ops);
+
+int qede_rdma_register_driver(struct qedr_driver *driver)
+{
+	qedr = driver->add(&the_card, the_card.pci, netdev);
+	return qedr ? 0 : -ENODEV;
+}
+EXPORT_SYMBOL(qede_rdma_register_driver);
+
+void qede_rdma_unregister_driver(struct qedr_driver *driver)
+{
+	driver->remove(qedr);
+}
+EXPORT_SYMBOL(qede_rdma_unregister_driver);
+
+static irqreturn_t on_event(int irq, void *card)
+{
+	deliver_events(card);
+	return IRQ_HANDLED;
+}
+
+static struct pci_dev *enable_function(u16 vendor, u16 device)
+{
+	struct pci_dev *pci = pci_get_device(vendor, device, NULL);
+
+	if (!pci || pci_enable_device(pci))
+		return NULL;
+	pci_set_master(pci);
+	return pci;
+}
+
+/* A failure ends the guest, so nothing is undone. */
+static int __init find_card(void)
+{
+	struct pci_dev *interrupter = enable_function(PCI_VENDOR_ID_REDHAT_QUMRANET, IVSHMEM);
+
+	the_card.pci = enable_function(PCI_VENDOR_ID_QLOGIC, FASTLINQ_41000);
+	netdev = dev_get_by_name(&init_net, interface);
+	if (!interrupter || !the_card.pci || !netdev)
+		return -ENODEV;
+	the_card.doorbells = pci_iomap_wc(the_card.pci, DOORBELL_BAR, 0);
+	if (!the_card.doorbells || mailbox_open(the_card.pci))
+		return -ENOMEM;
+	if (pci_alloc_irq_vectors(interrupter, VECTORS, VECTORS, PCI_IRQ_MSIX) < 0)
+		return -ENOSPC;
+	cnq_interrupt.vector = pci_irq_vector(interrupter, CNQ_VECTOR);
+	add_object_ops(&rdma_ops);
+	add_qp_ops(&rdma_ops);
+	return request_irq(pci_irq_vector(interrupter, EVENT_VECTOR), on_event, 0, KBUILD_MODNAME,
+			   &the_card);
+}
+module_init(find_card);
+
+MODULE_DESCRIPTION("A stand-in for the qed core driver, served by qedr-model");
+MODULE_LICENSE("GPL");

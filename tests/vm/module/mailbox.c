@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Commands to the card, and asynchronous events from it. */
+#include "stand_in.h"
+
+static DEFINE_SPINLOCK(mailbox_lock);
+static DEFINE_SPINLOCK(event_lock);
+static struct mailbox *mailbox;
+static dma_addr_t mailbox_address;
+static void __iomem *command_register;
+
+int mailbox_open(struct pci_dev *pci)
+{
+	command_register = pci_iomap(pci, COMMAND_BAR, 0);
+	mailbox = dma_alloc_coherent(&pci->dev, sizeof(*mailbox), &mailbox_address, GFP_KERNEL);
+	return command_register && mailbox ? 0 : -ENOMEM;
+}
+
+s64 mailbox_exchange(enum opcode opcode, u64 object, void *body, size_t size)
+{
+	unsigned long flags;
+	s64 result;
+
+	spin_lock_irqsave(&mailbox_lock, flags);
+	*mailbox = (struct mailbox){ .opcode = opcode, .object = object, .result = -EIO };
+	memcpy(mailbox->body, body, size);
+	writeq(mailbox_address, command_register);
+	memcpy(body, mailbox->body, size);
+	result = mailbox->result;
+	spin_unlock_irqrestore(&mailbox_lock, flags);
+	return result;
+}
+
+/*
+ * An event's handle is a pointer of qedr's. Firmware ends a destroy command behind the object's
+ * last event, so those commands call this too before qedr frees anything.
+ */
+void deliver_events(struct qed_dev *card)
+{
+	struct event event = {};
+	unsigned long flags;
+
+	spin_lock_irqsave(&event_lock, flags);
+	while (command_with(NEXT_EVENT, 0, &event) > 0)
+		card->events.affiliated_event(card->events.context, event.code, &event.handle);
+	spin_unlock_irqrestore(&event_lock, flags);
+}

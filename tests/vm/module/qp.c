@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Queue pairs. */
+#include <net/ipv6.h>
+
+#include "stand_in.h"
+
+enum { QP_NUMBER_PREFIX = 0xff0000 };
+
+struct qed_rdma_qp {
+	u16 icid;
+	/* Firmware reports only states and sequence numbers. A query takes the rest from here. */
+	struct qed_rdma_query_qp_out_params kept;
+};
+
+static struct qed_rdma_qp *create_qp(void *card, struct qed_rdma_create_qp_in_params *in,
+				     struct qed_rdma_create_qp_out_params *out)
+{
+	struct qed_rdma_qp *qp = kzalloc(sizeof(*qp), GFP_KERNEL);
+	struct qp params = {
+		.send_ring = { in->sq_pbl_ptr, in->sq_num_pages }, .send_cq = in->sq_cq_id,
+		.receive_ring = { in->rq_pbl_ptr, in->rq_num_pages }, .receive_cq = in->rq_cq_id,
+		.qp_type = in->qp_type, .pd = in->pd, .xrcd = in->xrcd_id, .dpi = in->dpi,
+		.srq = in->use_srq ? in->srq_id : ABSENT,
+		.handle = join_halves(in->qp_handle_hi, in->qp_handle_lo),
+		.event_handle = join_halves(in->qp_handle_async_hi, in->qp_handle_async_lo),
+		.signal_all = in->signal_all, .privileged = in->fmr_and_reserved_lkey,
+	};
+
+	if (!qp || keep(&qp->icid, command_with(CREATE_QP, 0, &params))) {
+		kfree(qp);
+		return NULL;
+	}
+	out->icid = qp->icid;
+	out->qp_id = QP_NUMBER_PREFIX | qp->icid;
+	return qp;
+}
+
+/* qedr passes a GID as four numbers, and an IPv4 address as the first of them. */
+static void write_gid(u8 *bytes, const union qed_gid *gid, enum roce_mode mode)
+{
+	struct in6_addr *address = (struct in6_addr *)bytes;
+
+	if (mode == ROCE_V2_IPV4)
+		ipv6_addr_set_v4mapped(htonl(gid->ipv4_addr), address);
+	else
+		cpu_to_be32_array(address->s6_addr32, gid->dwords, ARRAY_SIZE(gid->dwords));
+}
+
+#define GIVEN(family, flag) GET_FIELD(in->modify_flags, QED_##family##_MODIFY_QP_VALID_##flag)
+#define IF_GIVEN(family, flag, value) (GIVEN(family, flag) ? (value) : ABSENT)
+
+static int modify_qp(void *card, struct qed_rdma_qp *qp, struct qed_rdma_modify_qp_in_params *in)
+{
+	struct qed_rdma_query_qp_out_params *kept = &qp->kept;
+	struct qp_change change = {
+		.state = IF_GIVEN(RDMA, NEW_STATE, in->new_state),
+		.access = ABSENT,
+		.mtu = ABSENT,
+		.receive_psn = IF_GIVEN(ROCE, RQ_PSN, in->rq_psn),
+		.send_psn = IF_GIVEN(ROCE, SQ_PSN, in->sq_psn),
+		.ack_timeout_ms = IF_GIVEN(ROCE, ACK_TIMEOUT, in->ack_timeout),
+		/* These are kept as they pass. */
+		.peer_qp = IF_GIVEN(ROCE, DEST_QP, kept->dest_qp = in->dest_qp),
+		.max_reads_out = IF_GIVEN(RDMA, MAX_RD_ATOMIC_REQ,
+					  kept->max_rd_atomic = in->max_rd_atomic_req),
+		.max_reads_in = IF_GIVEN(RDMA, MAX_RD_ATOMIC_RESP,
+					 kept->max_dest_rd_atomic = in->max_rd_atomic_resp),
+		.retry_count = IF_GIVEN(ROCE, RETRY_CNT, kept->retry_cnt = in->retry_cnt),
+		.rnr_retry_count = IF_GIVEN(ROCE, RNR_RETRY_CNT, kept->rnr_retry = in->rnr_retry_cnt),
+		.min_rnr_timer = IF_GIVEN(ROCE, MIN_RNR_NAK_TIMER,
+					  kept->min_rnr_nak_timer = in->min_rnr_nak_timer),
+		.notify_drained = kept->sqd_async = in->sqd_async,
+	};
+
+	if (GIVEN(RDMA, RDMA_OPS_EN)) {
+		kept->incoming_rdma_write_en = in->incoming_rdma_write_en;
+		kept->incoming_rdma_read_en = in->incoming_rdma_read_en;
+		kept->incoming_atomic_en = in->incoming_atomic_en;
+		change.access = remote_access(in->incoming_rdma_write_en, in->incoming_rdma_read_en,
+					      in->incoming_atomic_en);
+	}
+	if (GIVEN(ROCE, ADDRESS_VECTOR)) {
+		kept->dgid = in->dgid;
+		kept->flow_label = in->flow_label;
+		kept->hop_limit_ttl = in->hop_limit_ttl;
+		kept->traffic_class_tos = in->traffic_class_tos;
+		change.mtu = kept->mtu = in->mtu;
+		write_gid(change.source_gid, &in->sgid, in->roce_mode);
+		write_gid(change.destination_gid, &in->dgid, in->roce_mode);
+	}
+	return command_with(MODIFY_QP, qp->icid, &change);
+}
+
+static int query_qp(void *card, struct qed_rdma_qp *qp, struct qed_rdma_query_qp_out_params *out)
+{
+	struct qp_status now = {};
+	int status = command_with(QUERY_QP, qp->icid, &now);
+
+	*out = qp->kept;
+	out->state = now.state;
+	out->rq_psn = now.receive_psn;
+	out->sq_psn = now.send_psn;
+	out->draining = now.draining;
+	return status;
+}
+
+static int destroy_qp(void *card, struct qed_rdma_qp *qp)
+{
+	int status = command(DESTROY_QP, qp->icid);
+
+	WARN_ON(status);
+	deliver_events(card);
+	kfree(qp);
+	return status;
+}
+
+void add_qp_ops(struct qed_rdma_ops *ops)
+{
+	ops->rdma_create_qp = create_qp;
+	ops->rdma_modify_qp = modify_qp;
+	ops->rdma_query_qp = query_qp;
+	ops->rdma_destroy_qp = destroy_qp;
+}

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef STAND_IN_H
+#define STAND_IN_H
+
+#include <linux/pci.h>
+#include <linux/qed/qed_rdma_if.h>
+#include <rdma/ib_verbs.h>
+
+#include "mailbox.h"
+
+enum { COMMAND_BAR = 0, DOORBELL_BAR = 2, DOORBELL_PAGE = SZ_4K };
+
+/* qedr holds a pointer to this, and never looks inside. */
+struct qed_dev {
+	struct pci_dev *pci;
+	void __iomem *doorbells;
+	struct qed_rdma_events events;
+};
+
+/* mailbox.c */
+int mailbox_open(struct pci_dev *pci);
+s64 mailbox_exchange(enum opcode opcode, u64 object, void *body, size_t size);
+void deliver_events(struct qed_dev *card);
+
+#define command(opcode, object) mailbox_exchange(opcode, object, NULL, 0)
+#define command_with(opcode, object, body) mailbox_exchange(opcode, object, body, sizeof(*(body)))
+
+/* Turns a command's result into a status, and keeps what it yielded. */
+#define keep(place, result) ({			\
+	s64 yielded = (result);			\
+	if (yielded >= 0)			\
+		*(place) = yielded;		\
+	(int)min_t(s64, yielded, 0);		\
+})
+
+static inline u64 join_halves(u32 high, u32 low)
+{
+	return (u64)high << 32 | low;
+}
+
+static inline u64 remote_access(bool write, bool read, bool atomic)
+{
+	return (write ? IB_ACCESS_REMOTE_WRITE : 0) | (read ? IB_ACCESS_REMOTE_READ : 0) |
+	       (atomic ? IB_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+/* chain.c */
+int chain_alloc(struct qed_dev *card, struct qed_chain *chain, struct qed_chain_init_params *params);
+void chain_free(struct qed_dev *card, struct qed_chain *chain);
+
+/* objects.c and qp.c each fill in their share of the operations. */
+void add_object_ops(struct qed_rdma_ops *ops);
+void add_qp_ops(struct qed_rdma_ops *ops);
+
+#endif
