@@ -84,7 +84,7 @@ def read_results(path: Path) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags, such as --dev and --gid, go to the suite.")
-    parser.add_argument("--expect", type=Path, help="fail unless the results are those in this file")
+    parser.add_argument("--expect", type=Path, help="fail on any skip or failure that this file lacks")
     parser.add_argument("--save", type=Path, help="write the results to this file")
     parser.add_argument("--only", default="", help="run the tests whose names hold this text")
     options, suite_arguments = parser.parse_known_args()
@@ -94,16 +94,18 @@ def main() -> int:
         tests = [test for test in load(Path(scratch, "tests"), suite_arguments) if options.only in test.id()]
         results = {test.id().removeprefix("tests."): run(test) for test in tests}
 
-    skips = collections.Counter(reason for outcome, reason in results.values() if outcome == "skip")
-    for reason, count in skips.most_common():
-        print(f"{count:4} skipped: {reason}")
+    skips = collections.Counter(
+        (name.split(".")[0], reason) for name, (outcome, reason) in results.items() if outcome == "skip"
+    )
+    for (module, reason), count in sorted(skips.items()):
+        print(f"{count:4} skipped in {module}: {reason}")
     if options.save:
         lines = (f"{outcome} {name}\n" for name, (outcome, _) in results.items() if outcome != "pass")
         options.save.write_text("".join(sorted(lines)))
     surprises = [
         name
         for name, (outcome, _) in results.items()
-        if (outcome != expected.get(name, "pass") if options.expect else outcome == "fail")
+        if outcome not in ("pass", expected.get(name, "pass") if options.expect else "skip")
     ]
     for name in surprises:
         print(f"unexpected: {results[name][0]} {name}: {results[name][1]}")

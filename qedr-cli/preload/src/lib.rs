@@ -23,21 +23,36 @@ use rustix::io::Errno;
 /// A character device that anyone may use, whose attributes the device node borrows.
 const NULL_DEVICE: &CStr = c"/dev/null";
 
-/// Sets `errno` and returns -1 on failure, as libc does.
-fn to_c(result: Result<u64, Errno>) -> i64 {
-    result.map_or_else(
-        |errno| {
-            // SAFETY: libc returns the address of this thread's errno.
-            unsafe { *libc::__errno_location() = errno.raw_os_error() };
-            -1
-        },
-        |value| value as i64,
-    )
+fn errno() -> c_int {
+    // SAFETY: libc returns the address of this thread's errno.
+    unsafe { *libc::__errno_location() }
 }
 
-/// Makes a call on `fd` if it is a device file. Otherwise libc's failure stands.
-fn retry_on_device(fd: c_int, call: impl FnOnce(u64) -> Message) -> i64 {
-    device::file_inode(fd).map_or(-1, |file| to_c(link::call(call(file)).map(|done| done.0)))
+fn set_errno(value: c_int) {
+    // SAFETY: libc returns the address of this thread's errno.
+    unsafe { *libc::__errno_location() = value };
+}
+
+/// Sets `errno` and returns -1 on failure, as libc does.
+fn to_c(result: Result<u64, Errno>) -> i64 {
+    let failure = |errno: Errno| {
+        set_errno(errno.raw_os_error());
+        -1
+    };
+    result.map_or_else(failure, |value| value as i64)
+}
+
+/// Makes libc's call, and if that fails because `fd` is a device file, makes ours.
+fn libc_or_device(fd: c_int, real: impl FnOnce() -> i64, call: impl FnOnce(u64) -> Message) -> i64 {
+    let errno_before = errno();
+    let result = real();
+    match (result == -1).then(|| device::file_inode(fd)).flatten() {
+        Some(file) => {
+            set_errno(errno_before);
+            to_c(link::call(call(file)).map(|(value, _)| value))
+        }
+        None => result,
+    }
 }
 
 /// Variadic functions are defined with their optional argument as a fixed one, which the calling
@@ -155,29 +170,25 @@ pub unsafe extern "C-unwind" fn access(path: *const c_char, mode: c_int) -> c_in
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) -> c_int {
     // SAFETY: that is libc's type, and the caller keeps its contract.
-    match unsafe { next!(ioctl: fn(c_int, c_ulong, ...) -> c_int)(fd, request, argument) } {
-        -1 => retry_on_device(fd, |file| Message::Ioctl {
-            file,
-            request,
-            argument: argument as u64,
-        }) as c_int,
-        result => result,
-    }
+    let real =
+        || unsafe { next!(ioctl: fn(c_int, c_ulong, ...) -> c_int)(fd, request, argument).into() };
+    let argument = argument as u64;
+    libc_or_device(fd, real, |file| Message::Ioctl {
+        file,
+        request,
+        argument,
+    }) as c_int
 }
 
 /// Runs a command on the device, or passes the call on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
     // SAFETY: that is libc's type, and the caller keeps its contract.
-    match unsafe { next!(static WRITE: fn(c_int, *const c_void, usize) -> isize)(fd, buffer, len) }
-    {
-        -1 => retry_on_device(fd, |file| Message::Write {
-            file,
-            buffer: buffer as u64,
-            len: len as u64,
-        }) as isize,
-        written => written,
-    }
+    let real = || unsafe {
+        next!(static WRITE: fn(c_int, *const c_void, usize) -> isize)(fd, buffer, len) as i64
+    };
+    let (buffer, len) = (buffer as u64, len as u64);
+    libc_or_device(fd, real, |file| Message::Write { file, buffer, len }) as isize
 }
 
 /// Closes a descriptor. After a device file's last, the card has let go of the program's memory.

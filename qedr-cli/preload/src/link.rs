@@ -81,7 +81,9 @@ fn calling_provider() -> Option<Provider> {
 }
 
 fn pin(address: u64, len: u64, writable: bool) -> Result<u64> {
-    let offset = address as usize % rustix::param::page_size();
+    // SAFETY: this only reads a setting. (rustix's way to it crashes under Valgrind.)
+    let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
+    let offset = address as usize % page_size as usize;
     let start = ptr::without_provenance_mut(address as usize - offset);
     let len = (len as usize).checked_add(offset).ok_or(Errno::FAULT)?;
     // SAFETY: neither kind of advice changes what the memory holds.

@@ -15,7 +15,7 @@ use zerocopy::{Immutable, IntoBytes};
 use super::call::Call;
 use super::events::Kind;
 use super::objects::Context;
-use super::{PORT, Service, require};
+use super::{GID_TABLE_LEN, PORT, Service, require};
 use crate::card::{DEVICE_ID, Records, VENDOR_ID};
 
 pub const MAX_QPS: u32 = 8568;
@@ -134,7 +134,7 @@ pub fn query_port(call: &Call<'_>, request: QueryPort) -> Result<QueryPortResp> 
     Ok(QueryPortResp {
         port_cap_flags: port_cap::IP_BASED_GIDS,
         max_msg_sz: limits::MAX_MESSAGE_SIZE,
-        gid_tbl_len: 1,
+        gid_tbl_len: GID_TABLE_LEN,
         pkey_tbl_len: 1,
         state: port_state::ACTIVE,
         max_mtu: mtu::MTU_4096,

@@ -33,6 +33,8 @@ pub use qp_attributes::mtu_bytes;
 
 /// The one port's number.
 pub const PORT: u8 = 1;
+/// The size of its GID table. Only the first entry is filled.
+pub const GID_TABLE_LEN: u32 = 128;
 
 pub struct Kernel {
     card: Card,

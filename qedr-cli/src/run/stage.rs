@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::net::Ipv6Addr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use qedr_uverbs_abi::{command, qedr};
 use tempfile::TempDir;
 
 use crate::card::{DEVICE_ID, Port, VENDOR_ID};
-use crate::kernel::PORT;
+use crate::kernel::{GID_TABLE_LEN, PORT};
 use crate::libraries::{self, PRELOAD, PROVIDER, PROVIDER_ABIS, PROVIDER_STEM};
 
 /// These end a path in `LD_PRELOAD` or `RDMAV_DRIVERS`, which have no way to quote them.
@@ -133,17 +134,30 @@ fn write_sysfs(class: &Path, port: &Port) -> std::io::Result<()> {
             ("device/modalias", &modalias),
         ],
     )?;
+    let port_directory = format!("infiniband/qedr0/ports/{PORT}");
     write(
-        &format!("infiniband/qedr0/ports/{PORT}"),
+        &port_directory,
         &[
             ("state", &"4: ACTIVE"),
             ("phys_state", &"5: LinkUp"),
             ("link_layer", &"Ethernet"),
             ("pkeys/0", &"0xffff"),
-            ("gids/0", &grouped(&port.gid().octets())),
-            ("gid_attrs/types/0", &"RoCE v2"),
         ],
     )?;
+    for index in 0..GID_TABLE_LEN {
+        // libibverbs takes an empty entry for the oldest type.
+        let (gid, kind) = match index {
+            0 => (port.gid(), "RoCE v2"),
+            _ => (Ipv6Addr::UNSPECIFIED, "IB/RoCE v1"),
+        };
+        write(
+            &port_directory,
+            &[
+                (&format!("gids/{index}"), &grouped(&gid.octets())),
+                (&format!("gid_attrs/types/{index}"), &kind),
+            ],
+        )?;
+    }
     symlink(
         "../../infiniband/qedr0/device",
         class.join("infiniband_verbs/uverbs0/device"),
