@@ -16,6 +16,7 @@ mod info;
 mod kernel;
 mod libraries;
 mod run;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,8 @@ enum Command {
     Run(Box<run::Options>),
     /// List the RDMA devices and the provider that serves each, or say what is wrong
     Info(info::Options),
+    /// Run loopback traffic of every kind on a card, check it, and print a report
+    Selftest(selftest::Options),
     /// Explain a WQE, CQE, doorbell or ring field by field
     Decode(decode::Options),
 }
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Command::Demo => (demo::run(), ExitCode::FAILURE),
         Command::Run(options) => (run::run(&options), run::FAILURE.into()),
         Command::Info(options) => (info::run(&options), ExitCode::FAILURE),
+        Command::Selftest(options) => (selftest::run(&options), ExitCode::FAILURE),
         Command::Decode(options) => (decode::run(&options), ExitCode::FAILURE),
     };
     result.unwrap_or_else(|error| {

@@ -50,6 +50,8 @@ pub struct Attributes {
     pub vendor_id: u32,
     /// The PCI device id.
     pub part_id: u32,
+    /// The node description, which is the driver's own unless it has been changed.
+    pub description: Option<String>,
     /// The firmware's version, as the kernel prints it.
     pub firmware: Option<String>,
     /// The transport that the port runs.
@@ -130,6 +132,7 @@ impl Context {
         Ok(Attributes {
             vendor_id: device.vendor_id,
             part_id: device.vendor_part_id,
+            description: read(self.device().sysfs.join("node_desc")),
             firmware: read(self.device().sysfs.join("fw_ver")),
             protocol: raw.protocol(),
             has_atomics: device.atomic_cap != atomic_cap::NONE,
