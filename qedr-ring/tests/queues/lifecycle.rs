@@ -1,11 +1,21 @@
 //! Resetting and destroying queue pairs, and the CQEs that they leave behind.
 
-use qedr_ring::{BadCqe, PostError, Protocol, QpHandle, QpState, ReceiveShape, SetupError};
+use qedr_ring::{BadCqe, Key, PostError, Protocol, QpHandle, QpState, ReceiveShape, SetupError};
 
 use crate::support::cqe::{self, Cqe};
-use crate::support::rig::Rig;
+use crate::support::rig::{Cq, Rig};
 use crate::support::wire::{self, Kind};
 use crate::{SGE, iwarp, work};
+
+/// Reserves and frees a place `times` times, and returns its keys.
+fn churn(cq: &mut Cq<'_>, times: u16) -> Vec<Key> {
+    let once = |_| {
+        let key = cq.reserve();
+        cq.queue.detach(key).unwrap();
+        key
+    };
+    (0..times).map(once).collect()
+}
 
 #[test]
 fn a_reset_send_queue_starts_again_from_nothing() {
@@ -162,25 +172,26 @@ fn destroying_queues_does_not_fill_a_cq_that_no_one_polls() {
     }
 }
 
+/// The key may be the one at which generations start over, or a later one.
 #[test]
 fn a_waiting_cqe_stays_stale_when_its_key_comes_round_again() {
-    let rig = Rig::new();
-    let mut cq = rig.cq(1);
-    let [mut other, old] = [4, 4].map(|depth| rig.sender(&mut cq, depth));
-    other.send(10).unwrap();
-    cq.write(Cqe::sent(other.handle, 1));
-    cq.write(Cqe::sent(old.handle, 1));
-    cq.queue.detach(old.key()).unwrap();
-    for _ in 1..u16::MAX {
-        let key = cq.reserve();
-        assert_ne!(key, old.key());
-        cq.queue.detach(key).unwrap();
-    }
+    for earlier_users in 0..2 {
+        let rig = Rig::new();
+        let mut cq = rig.cq(1);
+        let mut other = rig.sender(&mut cq, 4);
+        churn(&mut cq, earlier_users);
+        let old = rig.sender(&mut cq, 4);
+        other.send(10).unwrap();
+        cq.write(Cqe::sent(other.handle, 1));
+        cq.write(Cqe::sent(old.handle, 1));
+        cq.queue.detach(old.key()).unwrap();
+        assert!(!churn(&mut cq, u16::MAX - 1).contains(&old.key()));
 
-    let mut new = rig.sender(&mut cq, 4);
-    assert_eq!(new.handle, old.handle);
-    new.send(2).unwrap();
-    assert_eq!(cq.ids(), Ok(vec![10]));
-    cq.write(Cqe::sent(new.handle, 1));
-    assert_eq!(cq.ids(), Ok(vec![2]));
+        let mut new = rig.sender(&mut cq, 4);
+        assert_eq!(new.handle, old.handle);
+        new.send(2).unwrap();
+        assert_eq!(cq.ids(), Ok(vec![10]));
+        cq.write(Cqe::sent(new.handle, 1));
+        assert_eq!(cq.ids(), Ok(vec![2]));
+    }
 }
