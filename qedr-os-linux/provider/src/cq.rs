@@ -157,6 +157,8 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq_ex, limit: c_int, out: *mut ibv
     if cq.is_empty() {
         return 0;
     }
+    // A program that is waiting makes this call far more often than it finds anything.
+    std::hint::cold_path();
     // SAFETY: the verbs contract.
     unsafe { poll_locked(cq, limit, out) }
 }

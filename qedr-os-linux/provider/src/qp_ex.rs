@@ -143,21 +143,27 @@ impl State {
             stage_empty(self);
         }
     }
+}
 
-    /// Takes the batch back, lets go of the queue, and returns the first refusal.
-    fn abandon(&mut self) -> Option<(Refusal, u64)> {
-        let Self { queue, refused, .. } = std::mem::take(self);
-        if let Some(mut queue) = queue {
-            queue.discard();
-        }
-        refused
+/// Takes the batch back, lets go of the queue, and returns the first refusal.
+///
+/// # Safety
+///
+/// As for [`state`], whose reference ends before the lock is released.
+#[inline(never)]
+unsafe fn abandon(qp: *mut ibv_qp_ex) -> Option<(Refusal, u64)> {
+    // SAFETY: by the caller's promise.
+    let State { queue, refused, .. } = std::mem::take(unsafe { state(qp) });
+    if let Some(mut queue) = queue {
+        queue.discard();
     }
+    refused
 }
 
 impl Drop for Qp {
     fn drop(&mut self) {
         // A batch that was left open borrows the queue, so it must go first.
-        self.batch.0.get_mut().abandon();
+        self.batch.0.get_mut().queue = None;
     }
 }
 
@@ -171,14 +177,6 @@ unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
 }
 
 unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
-    #[cold]
-    #[inline(never)]
-    fn fail(state: &mut State) -> c_int {
-        let (refusal, id) = state
-            .abandon()
-            .unwrap_or((Refusal::Malformed("no batch is open"), 0));
-        refusal.report("send", id)
-    }
     // SAFETY: the verbs contract.
     let state = unsafe { state(qp) };
     state.close_request();
@@ -188,12 +186,16 @@ unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
         queue.publish();
         return 0;
     }
-    fail(state)
+    std::hint::cold_path();
+    // SAFETY: the verbs contract.
+    let (refusal, id) =
+        unsafe { abandon(qp) }.unwrap_or((Refusal::Malformed("no batch is open"), 0));
+    refusal.report("send", id)
 }
 
 unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
     // SAFETY: the verbs contract.
-    unsafe { state(qp) }.abandon();
+    unsafe { abandon(qp) };
 }
 
 /// Declares builders, each of which starts a request with the given operation.

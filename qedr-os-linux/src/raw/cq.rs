@@ -117,8 +117,7 @@ impl Cq {
             );
             return Err(Error::refused(OPERATION, libc::EPROTO, reason));
         }
-        let watch = CqWatch::default();
-        watch.follow(&queue);
+        let watch = CqWatch::new(&queue);
         let queue = Lock::new(queue, options.threading);
         let event_arrived = AtomicBool::new(false);
         Ok(Arc::new(Self {
@@ -143,7 +142,7 @@ impl Cq {
 
     /// How many CQEs polls have reported as bad.
     pub fn bad_cqes(&self) -> u64 {
-        self.with(|queue| queue.bad_cqes())
+        self.queue.visit(|queue| queue.bad_cqes())
     }
 
     /// Whether a poll would find nothing. It takes no lock.
@@ -198,22 +197,32 @@ impl Cq {
         self.kernel.destroy("destroy the CQ")
     }
 
+    /// For polling and arming.
     #[inline(always)]
-    pub(super) fn with<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
-        let mut queue = self.queue.lock();
+    fn with<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
+        self.run(&mut self.queue.lock(), action)
+    }
+
+    /// For everything else, which any thread may do even if only one polls.
+    pub(super) fn visit<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
+        self.queue.visit(|queue| self.run(queue, action))
+    }
+
+    #[inline(always)]
+    fn run<R>(&self, queue: &mut Queue, action: impl FnOnce(&mut Queue) -> R) -> R {
         if self.event_arrived.load(Relaxed) {
             std::hint::cold_path();
             self.event_arrived.store(false, Relaxed);
             queue.event_arrived();
         }
-        let result = action(&mut queue);
-        self.watch.follow(&queue);
+        let result = action(queue);
+        self.watch.follow(queue);
         result
     }
 
     pub(super) fn detach(&self, key: Key) {
         // Each key is detached once, by its one owner, so it cannot be wrong.
-        let _ = self.with(|queue| queue.detach(key));
+        let _ = self.visit(|queue| queue.detach(key));
     }
 }
 
@@ -230,7 +239,7 @@ impl Place {
         cq: &Arc<Cq>,
     ) -> Result<Self> {
         cq.kernel.check_context(operation, context)?;
-        let key = cq.with(Queue::reserve).map_err(Error::setup(operation))?;
+        let key = cq.visit(Queue::reserve).map_err(Error::setup(operation))?;
         Ok(Self {
             cq: Arc::clone(cq),
             key,

@@ -2,44 +2,63 @@
 //!
 //! A post or a poll lasts nanoseconds, so the lock spins, and unlocks with a
 //! plain store where a futex would need a second atomic exchange.
+//!
+//! A queue that one thread has to itself still gets visits: another thread may
+//! create a queue pair on it, or change its state. There the lock is lopsided.
+//! The owner raises a flag with a plain store, and the rare visitor pays for
+//! both with `membarrier(2)`, which acts as a fence on every other thread.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence};
 use std::time::Duration;
 
-/// Whether an object needs its locks.
+/// How many threads post to or poll a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Threading {
     shared: bool,
 }
 
 impl Threading {
-    /// Any thread may use the object at any time.
+    /// Any thread may use the queue at any time.
     pub const SHARED: Self = Self { shared: true };
 
-    /// The object takes no locks.
+    /// Posting, polling and arming take no atomic operation. Any thread may
+    /// still create, modify and destroy the objects around the queue.
+    ///
+    /// Where the kernel lacks `membarrier(2)` this is [`SHARED`](Self::SHARED).
     ///
     /// # Safety
     ///
-    /// No two uses of an object made with this may overlap. Creating, resetting
-    /// or destroying a queue is a use of its completion queue.
-    pub const unsafe fn single() -> Self {
-        Self { shared: false }
+    /// On each queue made with this, no two posts, polls or arms may overlap.
+    pub unsafe fn single() -> Self {
+        static HAS_MEMBARRIER: LazyLock<bool> =
+            LazyLock::new(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED));
+        Self {
+            shared: !*HAS_MEMBARRIER,
+        }
     }
 }
 
-/// A spin lock that backs off, and that can be turned off.
-#[repr(C)] // The flag shares a cache line with the start of the value.
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// A spin lock that backs off, and that costs a single thread next to nothing.
+#[repr(C)] // The flags share a cache line with the start of the value.
 pub struct Lock<T> {
     held: AtomicBool,
+    /// Raised by a visitor to a queue that is not shared.
+    visited: AtomicBool,
     threading: Threading,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the flag, or the promise behind `Threading::single`, lets in one thread at a time.
+// SAFETY: the flags, with the promise behind `Threading::single`, let in one thread at a time.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
@@ -47,21 +66,51 @@ impl<T> Lock<T> {
     pub const fn new(value: T, threading: Threading) -> Self {
         Self {
             held: AtomicBool::new(false),
+            visited: AtomicBool::new(false),
             threading,
             value: UnsafeCell::new(value),
         }
     }
 
-    /// Waits for the value.
+    /// Waits for the value, in order to post, poll or arm.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if self.threading.shared && self.held.swap(true, Acquire) {
-            contend(&self.held);
+        if self.threading.shared {
+            if self.held.swap(true, Acquire) {
+                take(&self.held);
+            }
+        } else if !claim(&self.held, &self.visited) {
+            claim_after_visit(&self.held, &self.visited);
         }
         Guard {
             lock: self,
             value: PhantomData,
         }
+    }
+
+    /// Runs `action` on the value, from any thread and however the queue is used.
+    pub(super) fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        struct Visit<'a>(&'a AtomicBool);
+
+        impl Drop for Visit<'_> {
+            fn drop(&mut self) {
+                self.0.store(false, Release);
+            }
+        }
+
+        if self.threading.shared {
+            return action(&mut self.lock());
+        }
+        take(&self.visited);
+        let _visit = Visit(&self.visited);
+        // After this, either the owner sees our flag or we see the owner's.
+        if !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+            // A filter installed since has barred the call. No store stays buffered this long.
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        wait_until(|| !self.held.load(Acquire));
+        // SAFETY: the owner is out, and stays out while our flag is up; so do other visitors.
+        action(unsafe { &mut *self.value.get() })
     }
 
     /// Lets go of the lock, for a caller that could not keep its guard.
@@ -81,16 +130,40 @@ impl<T> Lock<T> {
     }
 }
 
-/// The holder may have been preempted, so stop spinning after a while. Only
-/// sleeping lets a holder of lower real-time priority run.
+/// Raises the owner's flag, and says whether there is no visitor.
+#[inline(always)]
+fn claim(held: &AtomicBool, visited: &AtomicBool) -> bool {
+    held.store(true, Relaxed);
+    compiler_fence(SeqCst);
+    !visited.load(Acquire)
+}
+
 #[cold]
 #[inline(never)]
-fn contend(held: &AtomicBool) {
+fn claim_after_visit(held: &AtomicBool, visited: &AtomicBool) {
+    loop {
+        held.store(false, Release);
+        wait_until(|| !visited.load(Relaxed));
+        if claim(held, visited) {
+            return;
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn take(flag: &AtomicBool) {
+    wait_until(|| !flag.load(Relaxed) && !flag.swap(true, Acquire));
+}
+
+/// The other thread may have been preempted, so stop spinning after a while.
+/// Only sleeping lets a thread of lower real-time priority run.
+fn wait_until(mut done: impl FnMut() -> bool) {
     const SPINS: u32 = 128;
     const YIELDS: u32 = 1024;
     const NAP: Duration = Duration::from_micros(50);
     let mut tries = 0u32;
-    while held.load(Relaxed) || held.swap(true, Acquire) {
+    while !done() {
         match tries {
             0..SPINS => std::hint::spin_loop(),
             SPINS..YIELDS => std::thread::yield_now(),
@@ -128,5 +201,37 @@ impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.lock.held.store(false, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Adds one, slowly enough that a second thread inside would lose the update.
+    fn bump(count: &mut u64) {
+        let seen = std::hint::black_box(*count);
+        std::hint::spin_loop();
+        *count = seen + 1;
+    }
+
+    #[test]
+    fn visitors_exclude_the_owner_and_each_other() {
+        const VISITS: u64 = 500;
+        // SAFETY: only this thread calls `lock`.
+        for threading in [Threading::SHARED, unsafe { Threading::single() }] {
+            let lock = Lock::new(0, threading);
+            let mut own = 0;
+            std::thread::scope(|scope| {
+                let visitors =
+                    [(); 2].map(|()| scope.spawn(|| (0..VISITS).for_each(|_| lock.visit(bump))));
+                while !visitors.iter().all(|visitor| visitor.is_finished()) {
+                    bump(&mut lock.lock());
+                    own += 1;
+                    std::hint::spin_loop();
+                }
+            });
+            assert_eq!(*lock.lock(), own + 2 * VISITS);
+        }
     }
 }

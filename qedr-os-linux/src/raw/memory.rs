@@ -7,6 +7,8 @@ use std::ptr::{self, NonNull};
 use qedr_ring::Pages;
 use qedr_ring::hsi::limits::PAGE_SIZE;
 
+use crate::{Error, Result};
+
 /// Pages from `mmap`, which go when it is dropped.
 #[derive(Debug)]
 pub struct Mapping {
@@ -195,10 +197,19 @@ impl Shadow {
     /// # Safety
     ///
     /// The reference, and every queue half made from it, must go before the storage does.
-    pub(super) unsafe fn new(words: usize) -> (Self, &'static mut [u64]) {
-        let mut storage = NonNull::from(Box::leak(vec![0; words].into_boxed_slice()));
+    pub(super) unsafe fn new(length: usize) -> Result<(Self, &'static mut [u64])> {
+        let mut words = Vec::new();
+        let no_memory = |_| {
+            Error::os(
+                "allocate a queue",
+                io::Error::from_raw_os_error(libc::ENOMEM),
+            )
+        };
+        words.try_reserve_exact(length).map_err(no_memory)?;
+        words.resize(length, 0);
+        let mut storage = NonNull::from(Box::leak(words.into_boxed_slice()));
         // SAFETY: the words are new, and the caller limits the lifetime.
-        (Self(storage), unsafe { storage.as_mut() })
+        Ok((Self(storage), unsafe { storage.as_mut() }))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 pub struct Options<'a> {
     /// The value that names the queue in its events.
     pub event_tag: u64,
-    /// Whether it takes locks. By default it does.
+    /// How many threads use it. By default, any number.
     pub threading: Threading,
     /// Where its rings come from. By default they are anonymous pages that children do not inherit.
     pub rings: &'a dyn RingSource,
@@ -69,18 +69,32 @@ impl<C: Command> KernelObject<C> {
         &self.destroy
     }
 
-    /// The kernel reuses handles, so the command must never succeed twice.
-    pub(super) fn destroy(&self, operation: &'static str) -> Result<C::Response> {
-        if self.destroyed.swap(true, Relaxed) {
+    /// The kernel reuses handles at once, so a destroyed object's would reach another.
+    fn check_alive(&self, operation: &'static str) -> Result<()> {
+        if self.destroyed.load(Relaxed) {
             return Err(Error::refused(
                 operation,
                 libc::EINVAL,
-                "it is already destroyed",
+                "the queue has been destroyed",
             ));
         }
-        let result = self.context.call(operation, &self.destroy);
-        self.destroyed.store(result.is_ok(), Relaxed);
-        result
+        Ok(())
+    }
+
+    /// Runs a command that names this object.
+    pub(super) fn call<D: Command>(
+        &self,
+        operation: &'static str,
+        request: &D,
+    ) -> Result<D::Response> {
+        self.check_alive(operation)?;
+        self.context.call(operation, request)
+    }
+
+    pub(super) fn destroy(&self, operation: &'static str) -> Result<C::Response> {
+        let response = self.call(operation, &self.destroy)?;
+        self.destroyed.store(true, Relaxed);
+        Ok(response)
     }
 
     /// Refuses to mix objects of two contexts, whose handles could be mistaken for each other.
@@ -90,7 +104,7 @@ impl<C: Command> KernelObject<C> {
         context: &Arc<Context>,
     ) -> Result<()> {
         if Arc::ptr_eq(&self.context, context) {
-            return Ok(());
+            return self.check_alive(operation);
         }
         Err(Error::refused(
             operation,

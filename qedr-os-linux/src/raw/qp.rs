@@ -4,7 +4,7 @@ mod create;
 
 use std::sync::Arc;
 
-use qedr_ring::QpState;
+use qedr_ring::{Dpm, QpState};
 use qedr_uverbs_abi::{self as abi, qp_attr, qp_state};
 
 pub use self::create::{QpKind, Receiver, Sender};
@@ -56,6 +56,8 @@ pub struct Qp {
     number: u32,
     atomics: bool,
     signal_all: bool,
+    /// As last set; zeros before that. The kernel scrambles it when asked.
+    peer_gid: Lock<[u8; 16]>,
 }
 
 impl Qp {
@@ -119,21 +121,15 @@ impl Qp {
     /// A reset forgets the outstanding requests and their waiting completions.
     pub fn modify(&self, change: &abi::ModifyQp) -> Result<()> {
         const OPERATION: &str = "modify the QP";
-        let context = self.kernel.context();
-        context.call(
+        self.kernel.call(
             OPERATION,
             &abi::ModifyQp {
                 qp_handle: self.handle(),
                 ..*change
             },
         )?;
-        if change.attr_mask & qp_attr::AV != 0
-            && let Some(side) = &self.send
-        {
-            // When in doubt, do without the fast path that cannot loop back.
-            let own = context.gid(change.dest.port_num, change.dest.sgid_index.into());
-            let local = own.map_or(true, |own| own.octets() == change.dest.dgid);
-            side.queue.lock().set_peer_is_local(local);
+        if change.attr_mask & qp_attr::AV != 0 {
+            self.set_peer(&change.dest);
         }
         if change.attr_mask & qp_attr::STATE == 0 {
             return Ok(());
@@ -145,12 +141,25 @@ impl Qp {
         Ok(())
     }
 
+    fn set_peer(&self, peer: &abi::QpDest) {
+        *self.peer_gid.lock() = peer.dgid;
+        let context = self.kernel.context();
+        if let Some(side) = &self.send
+            && context.dpm != Dpm::OFF
+        {
+            // When in doubt, do without the fast path that cannot loop back.
+            let own = context.gid(peer.port_num, peer.sgid_index.into());
+            let local = own.map_or(true, |own| own.octets() == peer.dgid);
+            side.queue.visit(|queue| queue.set_peer_is_local(local));
+        }
+    }
+
     fn set_state(&self, state: QpState) {
         if let Some(side) = &self.send {
-            side.queue.lock().set_state(state);
+            side.queue.visit(|queue| queue.set_state(state));
         }
         if let Some(side) = &self.receive {
-            side.queue.lock().set_state(state);
+            side.queue.visit(|queue| queue.set_state(state));
         }
     }
 
@@ -158,15 +167,13 @@ impl Qp {
     /// takes them the other way round, or holds two completion queues at once.
     fn reset(&self) -> Result<(), qedr_ring::SetupError> {
         if let Some(Side { queue, place, .. }) = &self.send {
-            let mut queue = queue.lock();
-            place.cq.with(|cq| queue.reset(cq, place.key))?;
+            queue.visit(|queue| place.cq.visit(|cq| queue.reset(cq, place.key)))?;
         }
         if let Some(Side { queue, place, .. }) = &self.receive {
-            let mut queue = queue.lock();
-            place.cq.with(|cq| queue.reset(cq, place.key))?;
+            queue.visit(|queue| place.cq.visit(|cq| queue.reset(cq, place.key)))?;
         }
         if let Some(SharedSide { place, .. }) = &self.shared {
-            place.cq.with(|cq| cq.discard_pending(place.key))?;
+            place.cq.visit(|cq| cq.discard_pending(place.key))?;
         }
         Ok(())
     }
@@ -178,6 +185,11 @@ impl Qp {
             attr_mask: mask,
             ..Default::default()
         };
+        let mut now = self.kernel.call("query the QP", &request)?;
+        let peer_gid = *self.peer_gid.lock();
+        if peer_gid != [0; 16] {
+            now.dest.dgid = peer_gid;
+        }
         Ok(abi::QueryQpResp {
             max_send_wr: self.capacity.send_depth,
             max_send_sge: self.capacity.send_sges,
@@ -185,7 +197,7 @@ impl Qp {
             max_recv_wr: self.capacity.receive_depth,
             max_recv_sge: self.capacity.receive_sges,
             sq_sig_all: self.signal_all.into(),
-            ..self.kernel.context().call("query the QP", &request)?
+            ..now
         })
     }
 

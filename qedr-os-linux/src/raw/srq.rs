@@ -76,7 +76,7 @@ impl Srq {
             srq_len: ring.length(),
         };
         // SAFETY: the storage is declared before the place, here, and after it in `Self`.
-        let (shadow, words) = unsafe { Shadow::new(shape.shadow_words()) };
+        let (shadow, words) = unsafe { Shadow::new(shape.shadow_words()) }?;
         let xrc_place = xrc
             .map(|xrc| Place::reserve(OPERATION, context, xrc.cq))
             .transpose()?;
@@ -123,7 +123,7 @@ impl Srq {
         let mut queue = SharedReceiveQueue::new(hal, ring, producers, words, shape, identity)
             .map_err(refuse)?;
         if let Some(Place { cq, key }) = &xrc_place {
-            cq.with(|cq| cq.attach_srq(*key, queue.completer()))
+            cq.visit(|cq| cq.attach_srq(*key, queue.completer()))
                 .map_err(refuse)?;
         }
         Ok(Arc::new(Self {
@@ -182,7 +182,7 @@ impl Srq {
             srq_limit: limit,
             ..Default::default()
         };
-        self.kernel.context().call(OPERATION, &request)
+        self.kernel.call(OPERATION, &request)
     }
 
     /// The limit that was last set.
@@ -191,11 +191,7 @@ impl Srq {
             srq_handle: self.handle(),
             ..Default::default()
         };
-        Ok(self
-            .kernel
-            .context()
-            .call("query the SRQ", &request)?
-            .srq_limit)
+        Ok(self.kernel.call("query the SRQ", &request)?.srq_limit)
     }
 
     /// Destroys the queue in the kernel, as dropping it would, and returns how
@@ -226,8 +222,8 @@ impl Srq {
         {
             return Ok(*key);
         }
-        let completer = self.queue.lock().completer();
-        let attached = cq.with(|cq| {
+        let completer = self.queue.visit(SharedReceiveQueue::completer);
+        let attached = cq.visit(|cq| {
             let key = cq.reserve()?;
             cq.attach_srq(key, completer).map(|()| key)
         });

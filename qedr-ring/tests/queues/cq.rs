@@ -131,10 +131,10 @@ fn a_watch_sees_whether_a_poll_would_find_anything_on_every_lap() {
     let rig = Rig::new();
     let mut cq = rig.cq(1);
     let mut rq = rig.receiver(&mut cq, 4);
-    let watch = CqWatch::default();
+    let watch = CqWatch::new(&cq.queue);
     // SAFETY: the queue outlives every call.
     let is_empty = || unsafe { watch.is_empty() };
-    assert!(!is_empty(), "it follows no queue yet");
+
     for id in 0..300 {
         watch.follow(&cq.queue);
         assert!(is_empty());

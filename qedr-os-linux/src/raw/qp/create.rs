@@ -2,7 +2,7 @@
 //!
 //! The card needs the rings and the handle first, and only then says where the
 //! doorbells are. So each side is planned, then the kernel is asked, and then
-//! each side is finished. A failure at any step undoes the earlier ones.
+//! each side is finished. A failure at any step leaves nothing behind.
 
 use std::sync::Arc;
 
@@ -229,6 +229,7 @@ impl Qp {
             number: core.qpn,
             atomics: false,
             signal_all: false,
+            peer_gid: Lock::new([0; 16], Threading::SHARED),
         }
     }
 }
@@ -289,7 +290,7 @@ impl Created<'_> {
             let doorbell =
                 self.context
                     .doorbell(card.sq_db_offset, card.sq_icid, card.sq_db_rec_addr)?;
-            (doorbell, Shadow::new(shape.shadow_words()))
+            (doorbell, Shadow::new(shape.shadow_words())?)
         };
         let mut config = SendConfig::new(shape, doorbell);
         config.signal_all = signal_all;
@@ -300,7 +301,7 @@ impl Created<'_> {
         let (queue, completer) = SendQueue::new(hal, ring, words, config).map_err(refuse)?;
         place
             .cq
-            .with(|cq| cq.attach_send(self.handle, self.number, completer))
+            .visit(|cq| cq.attach_send(self.handle, self.number, completer))
             .map_err(refuse)?;
         Ok(Side {
             queue: Lock::new(queue, self.threading),
@@ -318,7 +319,7 @@ impl Created<'_> {
             let doorbell =
                 self.context
                     .doorbell(card.rq_db_offset, card.rq_icid, card.rq_db_rec_addr)?;
-            (doorbell, Shadow::new(shape.shadow_words()))
+            (doorbell, Shadow::new(shape.shadow_words())?)
         };
         let config = match self.context.protocol() {
             Protocol::Iwarp => ReceiveConfig::iwarp(shape, doorbell, card.rq_db2_offset),
@@ -327,7 +328,7 @@ impl Created<'_> {
         let (queue, completer) = ReceiveQueue::new(hal, ring, words, config).map_err(refuse)?;
         place
             .cq
-            .with(|cq| cq.attach_receive(self.handle, self.number, completer))
+            .visit(|cq| cq.attach_receive(self.handle, self.number, completer))
             .map_err(refuse)?;
         Ok(Side {
             queue: Lock::new(queue, self.threading),
@@ -341,7 +342,7 @@ impl Created<'_> {
         let attached = side
             .place
             .cq
-            .with(|cq| cq.attach_srq_user(self.handle, self.number, srq));
+            .visit(|cq| cq.attach_srq_user(self.handle, self.number, srq));
         attached.map(|()| side).map_err(Error::setup(OPERATION))
     }
 }
