@@ -42,14 +42,17 @@ fn when_outstanding(cq: &mut Cq<'_>, cqe: Cqe) -> Vec<u64> {
     }
 }
 
+/// A new completion queue, and a queue pair on it that receives through `srq`.
+fn serving(rig: &'static Rig, srq: &mut Srq<'static>) -> (Cq<'static>, QpHandle) {
+    let mut cq = rig.cq(1);
+    let key = cq.attach_srq(srq);
+    let user = cq.srq_user(key);
+    (cq, user)
+}
+
 fn shared(rig: &'static Rig, depth: u32) -> (Srq<'static>, [(Cq<'static>, QpHandle); 2]) {
     let mut srq = rig.srq(SrqShape::new(depth, 1).unwrap(), SrqIdentity::basic(1));
-    let cqs = [1, 1].map(|pages| {
-        let mut cq = rig.cq(pages);
-        let key = cq.attach_srq(&mut srq);
-        let user = cq.srq_user(key);
-        (cq, user)
-    });
+    let cqs = [(); 2].map(|()| serving(rig, &mut srq));
     (srq, cqs)
 }
 
@@ -161,6 +164,21 @@ fn an_echo_on_two_cqs_at_once_completes_on_one() {
             .map(|cq| complete_on_a_thread(cq, echo))
             .map(|poller| poller.join().unwrap());
         assert!(results.contains(&Ok(vec![1])) && results.contains(&Err(BadCqe::NotOutstanding)));
+        assert_eq!(srq.queue.outstanding(), 0);
+    });
+}
+
+/// A lone completer takes a cheaper path, and may be on it when a second comes.
+#[test]
+fn a_second_completer_may_join_while_the_first_is_polling() {
+    model(|rig| {
+        let mut srq = rig.srq(SrqShape::new(2, 1).unwrap(), SrqIdentity::basic(1));
+        let echoes = [1, 2].map(|id| srq.post(id, &[]).unwrap());
+        let pollers = echoes.map(|echo| complete_on_a_thread(serving(rig, &mut srq), echo));
+        assert_eq!(
+            pollers.map(|poller| poller.join().unwrap()),
+            [Ok(vec![1]), Ok(vec![2])]
+        );
         assert_eq!(srq.queue.outstanding(), 0);
     });
 }

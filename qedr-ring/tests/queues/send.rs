@@ -262,3 +262,26 @@ fn roce_takes_sends_only_from_ready_to_send_on_and_iwarp_always() {
         roce.send(0).unwrap();
     }
 }
+
+#[test]
+fn the_quick_path_stages_a_request_whole_or_changes_nothing() {
+    let rig = Rig::new();
+    let mut sq = rig.sender(&mut rig.cq(1), 2);
+    let (usual, long) = (
+        work(Kind::Send),
+        Work {
+            sges: vec![SGE; 5],
+            ..work(Kind::Send)
+        },
+    );
+    sq.stage(&usual).unwrap();
+    rig.bus.events();
+    // SAFETY: no card touches the buffers.
+    let mut try_stage = |work: &Work| unsafe { sq.queue.try_stage(&work.request()) };
+    assert!(!try_stage(&long));
+    assert!(try_stage(&usual));
+    assert!(!try_stage(&usual), "the queue is full");
+    assert_eq!(rig.bus.events(), [Clean(48)]);
+    assert_eq!(sq.ring.elements(3, 3), usual.wqe(3));
+    assert_eq!(sq.queue.outstanding(), 2);
+}
