@@ -81,6 +81,9 @@ impl Pd {
     pub fn buffers(&self, count: usize, capacity: usize) -> Result<Vec<Buffer>> {
         const OPERATION: &str = "register buffers";
         Error::at_most(OPERATION, capacity, "bytes", MAX_MESSAGE_SIZE as usize)?;
+        if count == 0 {
+            return Ok(Vec::new());
+        }
         let stride = capacity.max(1).next_multiple_of(ALIGNMENT);
         Error::at_most(OPERATION, count, "buffers", isize::MAX as usize / stride)?;
         let region = Arc::new(Region::new(self, count * stride, access::LOCAL_WRITE)?);

@@ -80,8 +80,7 @@ fn devinfo_shows_an_active_port() {
 #[test]
 fn rust_provider_is_clean_under_memcheck() {
     for mode in ["-m rc", "-m srq -e", "-m xrc"] {
-        let checks =
-            "--quiet --error-exitcode=1 --leak-check=full --errors-for-leak-kinds=definite --show-leak-kinds=definite";
+        let checks = "--quiet --error-exitcode=1 --leak-check=full --errors-for-leak-kinds=definite --show-leak-kinds=definite";
         check(
             RUST,
             RUST,

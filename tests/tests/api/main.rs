@@ -1,0 +1,9 @@
+//! The safe Rust API of `qedr-os-linux`, on the software card.
+
+mod allocation;
+mod errors;
+mod fixture;
+mod ownership;
+mod programs;
+mod sharing;
+mod waiting;

@@ -1,0 +1,83 @@
+//! Blocking waits, descriptors and asynchronous events.
+
+use std::io::{Error, ErrorKind};
+use std::time::Duration;
+
+use qedr_os_linux::{Access, Arm, Completion, Cq, EventKind, Operation, Request};
+use tokio::io::unix::AsyncFd;
+
+use crate::fixture::{PATIENCE, SIZE, on_card, tags};
+
+#[test]
+fn a_wait_with_nothing_to_come_times_out() {
+    on_card(|mut host| {
+        let error = host.cq.wait(Duration::from_millis(2)).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "cannot wait for a completion: none came within 2ms"
+        );
+        assert_eq!(Error::from(error).kind(), ErrorKind::TimedOut);
+        assert!(host.context.poll_event().unwrap().is_none());
+        assert_eq!(
+            Error::from(host.context.wait_event(Duration::ZERO).unwrap_err()).kind(),
+            ErrorKind::TimedOut
+        );
+    });
+}
+
+#[test]
+fn an_event_names_its_queue() {
+    on_card(|host| {
+        let (mut near, far) = host.pair();
+        let gone = host.pd.expose(SIZE, Access::WRITE).unwrap().remote();
+        near.post(Request::inline(0, Operation::write(gone), b"too late"))
+            .unwrap();
+        let event = host.context.wait_event(Duration::MAX).unwrap();
+        assert_eq!(
+            (event.kind, event.source),
+            (EventKind::QpAccessError, Some(far.event_source()))
+        );
+        assert_ne!(near.event_source(), far.event_source());
+    });
+}
+
+async fn next(cq: &mut AsyncFd<Cq>) -> std::io::Result<Completion> {
+    loop {
+        if let Some(completion) = cq.get_mut().poll_or_arm(Arm::Any)? {
+            return Ok(completion);
+        }
+        cq.readable().await?.clear_ready();
+    }
+}
+
+#[test]
+fn tokio_awaits_completions() {
+    on_card(|host| {
+        let (mut near, mut far) = host.pair();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let task = runtime.spawn(async move {
+            // SAFETY: a `Cq` has one descriptor for life, and this one is never replaced.
+            let mut cq = unsafe { AsyncFd::register(host.cq) }.unwrap();
+            for tag in 0..=u8::MAX {
+                far.receive(0, host.pd.buffer(SIZE).unwrap()).unwrap();
+                near.post(Request::inline(0, Operation::send(), &[tag]))
+                    .unwrap();
+                let both = [next(&mut cq).await, next(&mut cq).await];
+                assert_eq!(
+                    tags(
+                        both.into_iter()
+                            .flat_map(|each| each.unwrap().into_buffers())
+                    ),
+                    [tag]
+                );
+            }
+        });
+        runtime
+            .block_on(async { tokio::time::timeout(PATIENCE, task).await })
+            .unwrap()
+            .unwrap();
+    });
+}
