@@ -24,7 +24,8 @@ struct buffers {
 struct endpoint {
 	union ibv_gid gid;
 	uint64_t address;
-	uint32_t key, sender, receiver, srq, has_atomics;
+	uint32_t key, sender, receiver, srq;
+	uint64_t has_atomics; /* Wide, so that no padding is sent. */
 };
 
 static struct host host;
