@@ -8,8 +8,9 @@ build=$(realpath "$1")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# A ping-pong between two runs of the given qedr. Its network is its own, so the port is free.
-pingpong() {
+# Runs a ping-pong with the given qedr, and chooses its provider in each way that the manual gives.
+# It has a network and mounts of its own, so the port is free and the machine stays as it was.
+exercise() {
     local qedr=$1 root
     root=$(dirname "$(dirname "$qedr")")
     timeout 60 "$qedr" run -- ibv_rc_pingpong -g 0 -n 100 &
@@ -18,15 +19,19 @@ pingpong() {
     done
     timeout 60 "$qedr" run -- ibv_rc_pingpong -g 0 -n 100 127.0.0.1 | grep '100 iters'
     wait $!
-    # The installed links, as the manual has them.
     "$qedr" run -- env RDMAV_DRIVERS="$root/lib/qedr/libqedr_provider" "$qedr" info | grep -F "Rust ($root/lib/qedr/"
+    # libibverbs' configuration cannot hold a path with a space.
+    [[ $root != *' '* ]] || return 0
+    mount -t tmpfs none /etc/libibverbs.d
+    echo "driver $root/lib/qedr/libqedr_provider" >/etc/libibverbs.d/qedr.driver
+    "$qedr" run -- env -u RDMAV_DRIVERS "$qedr" info | grep -F 'qedr.driver names it'
 }
 
 # In namespaces where the checkout and the build are covered over.
 without_checkout() {
-    unshare --map-root-user --mount --net bash -euo pipefail -c "$(declare -f pingpong)"'
+    unshare --map-root-user --mount --net bash -euo pipefail -c "$(declare -f exercise)"'
         cd / && mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && ip link set lo up
-        pingpong "$3"' - "$build" "$checkout" "$1" >/dev/null
+        exercise "$3"' - "$build" "$checkout" "$1" >/dev/null
 }
 
 prefix="$scratch/a prefix"

@@ -172,6 +172,19 @@ static void doorbell_order(void)
 	CHECK(ibv_poll_cq(host.cq, 1, &(struct ibv_wc){ 0 }) == 1);
 }
 
+/* For a card that damages CQEs: whatever polling says of them, it must return. */
+static void damaged_cqes(void)
+{
+	for (int round = 0; round < 100; round++) {
+		struct ibv_qp *qp = looped(create_rc(&host, NULL));
+		struct ibv_wc wcs[QUEUE_DEPTH];
+
+		post_receive(qp);
+		set_state(qp, IBV_QPS_ERR);
+		CHECK(ibv_poll_cq(host.cq, COUNT(wcs), wcs) <= 1 && !ibv_destroy_qp(qp));
+	}
+}
+
 static void reset(void)
 {
 	struct ibv_qp *qp = looped(create_rc(&host, NULL));
@@ -304,8 +317,9 @@ int main(int argc, char **argv)
 #define CASE(name) { #name, name }
 	static const struct { const char *name; void (*run)(void); } CASES[] = {
 		CASE(transitions), CASE(objects_in_use), CASE(unpinnable_memory), CASE(unmapped_region),
-		CASE(bad_keys), CASE(doorbell_order), CASE(reset), CASE(unread_events), CASE(written_commands),
-		CASE(shared_domains), CASE(opened_qp), CASE(queried_gid), CASE(fork_and_exec),
+		CASE(bad_keys), CASE(doorbell_order), CASE(damaged_cqes), CASE(reset),
+		CASE(unread_events), CASE(written_commands), CASE(shared_domains), CASE(opened_qp),
+		CASE(queried_gid), CASE(fork_and_exec),
 	};
 
 	for (size_t i = 0; argc == 2 && i < COUNT(CASES); i++) {

@@ -69,6 +69,18 @@ fn a_forced_status_reaches_the_program() {
     }
 }
 
+#[test]
+fn our_provider_outlives_damaged_cqes() {
+    let outcome = run(&mut qedr_run(
+        "--stats --corrupt-cqe 0.5",
+        "cases.c damaged_cqes",
+    ));
+    assert!(
+        outcome.status.success() && counter(&outcome, "cqes_corrupted") > 0,
+        "{outcome}"
+    );
+}
+
 /// The peak resident size of the `qedr` process on each side of one RDMA write, in KiB.
 fn peak_memory(bytes: u32) -> [u64; 2] {
     let side = || {
