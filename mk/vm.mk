@@ -11,4 +11,5 @@ vm-short: vm-prepare
 
 vm-prepare: all
 	@scripts/need-packages $(VM_PACKAGES)
+	$(CARGO) build --release -p qedr-os-linux --examples
 	tests/vm/prepare

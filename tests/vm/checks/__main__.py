@@ -5,9 +5,18 @@ import sys
 import time
 
 import kernel_log
+import rdma_core
 import real_driver
+import safe_api
 import soft_roce
-from harness import CARD_LOG, CHECKS, Check, Failure, require
+from harness import BUILD, CARD_LOG, CHECKS, GUEST, Check, Failure, require
+
+
+def exit_unless_guest_answers() -> None:
+    try:
+        GUEST.run("true", seconds=10)
+    except Failure:
+        sys.exit(f"The guest is gone.\n{CARD_LOG.read_text()[-1000:]}\n{(BUILD / 'vm/console.log').read_text()}")
 
 
 def passes(check: Check) -> bool:
@@ -19,6 +28,7 @@ def passes(check: Check) -> bool:
         require(not mistakes, "\n".join(mistakes))
     except Failure as failure:
         print(f"FAIL {time.monotonic() - began:5.1f} s  {check.name}\n{failure}", flush=True)
+        exit_unless_guest_answers()
         return False
     print(f"ok   {time.monotonic() - began:5.1f} s  {check.name}" + (f": {remark}" if remark else ""), flush=True)
     return True
@@ -29,8 +39,8 @@ def main() -> int:
     parser.add_argument("--short", action="store_true", help="run a few checks of each kind")
     parser.add_argument("--only", default="", help="run the checks whose names hold this text")
     options = parser.parse_args()
-    real_driver.add_checks()
-    soft_roce.add_checks()
+    for module in (real_driver, safe_api, rdma_core, soft_roce):
+        module.add_checks()
     chosen = [check for check in CHECKS if options.only in check.name and (check.is_short or not options.short)]
     if not chosen:
         parser.error(f"no check has '{options.only}' in its name")

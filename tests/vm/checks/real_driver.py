@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Sequence
 
-from harness import BUILD, CARD_LOG, GUEST, PROGRAMS, PROJECT, RELEASE
+from harness import BUILD, CARD_LOG, GUEST, PROGRAMS, RELEASE
 from harness import Place, Side, Word, add, require, run_pair, start_pair
 
 RUST = GUEST.under("env", f"RDMAV_DRIVERS={BUILD}/vm/libqedr_provider")
@@ -17,8 +17,6 @@ PROVIDERS = {"ours": RUST, "stock": STOCK}
 # The RoCEv2 GIDs of the card's two IPv4 addresses.
 GID, OTHER_GID = 3, 5
 KILLED = 128 + signal.SIGKILL
-SUITE_SECONDS = 1800
-ORDINARY_USER = ("prlimit", f"--memlock={8 << 20}", "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 
 ROUNDS = 50
 DEBIAN_PROGRAMS = {
@@ -30,10 +28,12 @@ DEBIAN_PROGRAMS = {
     f"ib_read_bw -x {GID} -n {ROUNDS} -F": " 65536 ",
 }
 EXTENDED_PINGPONG = f"ibv_rc_pingpong -g {GID} -n {ROUNDS} -N"
+# These check `qedr run` in the kernel's place. Here they check that Linux agrees.
 CASES = [
     "transitions", "objects_in_use", "unpinnable_memory", "bad_keys", "doorbell_order", "reset",
     "unread_events", "written_commands", "shared_domains", "fork_and_exec",
 ]
+OUR_CASES = ["opened_qp", "queried_gid"]
 
 
 def discovery() -> None:
@@ -67,7 +67,7 @@ def transfer(server: Place, client: Place, flags: Sequence[Word], client_gid: in
     words, before = [PROGRAMS / "transfer", *flags], dpm_bursts()
     run_pair(Side(server, [*words, "-g", GID]), Side(client, [*words, "-g", client_gid]), "every byte arrived")
     bursts = dpm_bursts() - before
-    require(bursts or "xrc" in flags, "no request went by DPM")
+    require(bursts, "no request went by DPM")
     return f"{bursts} DPM bursts"
 
 
@@ -103,28 +103,6 @@ def kill_in_mid_transfer(place: Place) -> None:
     transfer(place, place, ["-e", "-n", 14])
 
 
-def run_suite(place: Place, flags: Sequence[Word]) -> tuple[str, set[str], set[str]]:
-    """Returns the output of rdma-core's tests, and the names of those that skip and that fail."""
-    results = "/tmp/results"
-    words = ["python3", PROJECT / "tests/conformance/run.py", "--dev", "qedr0", "--gid", GID, "--save", results]
-    with place.start(*words, *flags, seconds=SUITE_SECONDS) as process:
-        process.status()
-        output = process.output()
-    require(re.search(r"^[1-9]\d* tests, ", output, re.MULTILINE), output)
-    lines = [line.split() for line in GUEST.run("cat", results).splitlines()]
-    skipped, failed = ({name for outcome, name in lines if outcome == kind} for kind in ("skip", "fail"))
-    return output, skipped, failed
-
-
-def rdma_core_suite() -> str:
-    stock, stock_skips, stock_failures = run_suite(STOCK, [])
-    ours, skips, failures = run_suite(RUST, [])
-    (BUILD / "vm/suite-stock.log").write_text(stock)
-    (BUILD / "vm/suite-ours.log").write_text(ours)
-    print(sorted((skips | failures) - stock_skips - stock_failures), sorted(failures), sorted(stock_failures))
-    return f"ours {ours.splitlines()[-1]}; stock {stock.splitlines()[-1]}"
-
-
 def add_checks() -> None:
     add("qedr.ko, ours: netlink discovery and ioctl commands", discovery, short=True)
     for provider, place in PROVIDERS.items():
@@ -132,15 +110,15 @@ def add_checks() -> None:
         add(f"{name}: transfer", transfer, place, place, [], short=is_ours)
         add(f"{name}: transfer on one GID, with events", transfer, place, place, ["-e"], GID)
         add(f"{name}: transfer through an SRQ", transfer, place, place, ["-e", "-m", "srq"])
-        add(f"{name}: transfer over XRC", transfer, place, place, ["-e", "-m", "xrc"], OTHER_GID if is_ours else GID, short=is_ours)
+        # The stock provider's enhanced DPM is wrong for XRC. On one GID it does not apply.
+        peer_gid = OTHER_GID if is_ours else GID
+        add(f"{name}: transfer over XRC", transfer, place, place, ["-e", "-m", "xrc"], peer_gid, short=is_ours)
         add(f"{name}: RNR and bad keys", refusals, place, short=is_ours)
         for command, sign in DEBIAN_PROGRAMS.items():
             add(f"{name}: {command}", same_on_both_sides, place, command, sign, short=is_ours)
-        for each in CASES + ["opened_qp"] * is_ours:
+        for each in CASES + (OUR_CASES if is_ours else []):
             add(f"{name}: case {each}", case, place, each, short=is_ours)
+        add(f"{name}: a kill in mid-transfer", kill_in_mid_transfer, place, short=is_ours)
     add(f"qedr.ko, ours: {EXTENDED_PINGPONG}", same_on_both_sides, RUST, EXTENDED_PINGPONG, f"{ROUNDS} iters")
     add("qedr.ko, ours beside stock: ours serves", ours_beats_stock, short=True)
-    add("qedr.ko, ours and stock: transfer", transfer, RUST, STOCK, ["-e"], short=True)
-    add("qedr.ko, ours: a kill in mid-transfer leaves the device usable", kill_in_mid_transfer, RUST, short=True)
-    add("qedr.ko, stock: a kill in mid-transfer leaves the device usable", kill_in_mid_transfer, STOCK)
-    add("qedr.ko: rdma-core's tests", rdma_core_suite)
+    add("qedr.ko, ours against stock: transfer", transfer, RUST, STOCK, ["-e"], short=True)
