@@ -9,7 +9,7 @@ use volatile::VolatilePtr;
 
 use crate::RingPages;
 
-/// Cache maintenance and wide stores. The defaults suit a 64-bit CPU with coherent DMA.
+/// Cache maintenance and doorbell stores. The defaults suit a 64-bit CPU with coherent DMA.
 ///
 /// Barriers need no porting: [`qedr_ring::barrier`] has them for each architecture.
 ///
@@ -26,6 +26,17 @@ pub unsafe trait Platform: Clone {
     /// # Safety
     ///
     /// `word` is aligned, and lies in a doorbell page.
+    #[inline(always)]
+    unsafe fn store32(&self, word: NonNull<u32>, value: u32) {
+        // SAFETY: by the caller's promise.
+        unsafe { VolatilePtr::new(word) }.write(value);
+    }
+
+    /// Stores a wide doorbell word.
+    ///
+    /// # Safety
+    ///
+    /// As for [`store32`](Self::store32).
     #[inline(always)]
     unsafe fn store64(&self, word: NonNull<u64>, value: u64) {
         // SAFETY: by the caller's promise.
@@ -121,7 +132,10 @@ unsafe impl<P: Platform> Hal for Bar<P> {
     #[inline(always)]
     unsafe fn store32(&self, offset: u32, value: u32) {
         // SAFETY: the caller keeps the word aligned and inside the page, which is mapped.
-        unsafe { VolatilePtr::new(self.page.add(offset as usize).cast()) }.write(value.to_le());
+        unsafe {
+            self.platform
+                .store32(self.page.add(offset as usize).cast(), value.to_le())
+        };
     }
 
     #[inline(always)]

@@ -163,8 +163,13 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
 
     /// Waits for one completion. [`Device::interrupt`] wakes the task. Dropping
     /// the future loses nothing.
-    pub async fn next(&mut self) -> Result<Completion, BadCqe> {
-        poll_fn(|context| self.poll_next(context)).await
+    #[expect(
+        clippy::should_implement_trait,
+        reason = "it is the `next` of a stream"
+    )]
+    pub fn next(&mut self) -> impl Future<Output = Result<Completion, BadCqe>> {
+        // An `async fn` would bring a panic, for being polled after its end.
+        poll_fn(|context| self.poll_next(context))
     }
 
     fn poll_next(&mut self, context: &Context<'_>) -> Poll<Result<Completion, BadCqe>> {
@@ -189,7 +194,7 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
     }
 
     /// Waits until the queue [is notified](Self::is_notified).
-    pub async fn notified(&mut self) {
+    pub fn notified(&mut self) -> impl Future<Output = ()> {
         poll_fn(|context| {
             if self.is_notified() {
                 return Poll::Ready(());
@@ -197,7 +202,6 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
             self.signal.wake_when_raised(context.waker());
             Poll::Pending
         })
-        .await;
     }
 
     /// Rings the last doorbell again, after an [overflow](crate::Event::DoorbellOverflow).

@@ -43,6 +43,8 @@ macro_rules! log {
 
 mod bar;
 mod buffer;
+#[cfg(feature = "c-api")]
+pub mod capi;
 pub mod control;
 mod cq;
 mod device;

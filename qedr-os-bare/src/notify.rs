@@ -100,7 +100,7 @@ impl<'a> Notifier<'a> {
             .max_cqs
             .saturating_mul(2)
             .clamp(ENTRIES_PER_PAGE, MAX_ENTRIES);
-        let entries = wanted.next_power_of_two();
+        let entries = wanted.checked_next_power_of_two().unwrap_or(MAX_ENTRIES);
         let mut cnqs = arena.place(settings.vectors.max(1).into(), || None)?;
         for cnq in cnqs.iter_mut() {
             let ring = Ring::new(arena, platform, entries / ENTRIES_PER_PAGE)?;
@@ -135,12 +135,17 @@ impl<'a> Notifier<'a> {
 
     /// Takes a free signal, and returns it with the handle that names it.
     pub(crate) fn claim(&self) -> Option<(&Signal, u64)> {
-        self.signals.iter().enumerate().find_map(|(index, signal)| {
-            let take = |generation: u32| generation.is_multiple_of(2).then_some(generation | 1);
-            let generation = signal.generation.try_update(SeqCst, SeqCst, take).ok()? | 1;
-            signal.lower();
-            Some((signal, u64::from(generation) << u32::BITS | index as u64))
-        })
+        (0..u32::MAX)
+            .zip(self.signals.iter())
+            .find_map(|(index, signal)| {
+                let take = |generation: u32| generation.is_multiple_of(2).then_some(generation | 1);
+                let generation = signal.generation.try_update(SeqCst, SeqCst, take).ok()? | 1;
+                signal.lower();
+                Some((
+                    signal,
+                    u64::from(generation) << u32::BITS | u64::from(index),
+                ))
+            })
     }
 
     fn signal_of(&self, handle: u64) -> Option<&Signal> {

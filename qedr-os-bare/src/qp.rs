@@ -14,9 +14,6 @@ use crate::memory::QueueMemory;
 use crate::users::Use;
 use crate::{Connection, ControlPlane, Cq, Device, Error, Refused};
 
-/// A queue that the queue pair lacks takes no more than one that is reset.
-const NO_SUCH_QUEUE: PostError = PostError::WrongState(QpState::Reset);
-
 /// The memory of the queues that a queue pair has.
 #[derive(Default)]
 struct Holdings<'a> {
@@ -32,7 +29,7 @@ struct Holdings<'a> {
 pub struct Qp<'a, C: ControlPlane> {
     send: Option<SendQueue<'static, C::Hal>>,
     receive: Option<ReceiveQueue<'static, C::Hal>>,
-    device: &'a Device<'a, C>,
+    pub(crate) device: &'a Device<'a, C>,
     ids: QpIds,
     event_handle: u64,
     /// The last state that was asked for and granted.
@@ -150,7 +147,12 @@ impl<C: ControlPlane> Qp<'_, C> {
     #[inline]
     pub unsafe fn stage_send(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
-        unsafe { self.send.as_mut().ok_or(NO_SUCH_QUEUE)?.stage(request) }
+        unsafe {
+            self.send
+                .as_mut()
+                .ok_or(PostError::NoSuchQueue)?
+                .stage(request)
+        }
     }
 
     /// Like [`stage_send`](Self::stage_send), for a request of a
@@ -163,7 +165,12 @@ impl<C: ControlPlane> Qp<'_, C> {
     /// peer, until its key is invalidated or its region destroyed.
     pub unsafe fn stage_key(&mut self, request: &KeyRequest) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
-        unsafe { self.send.as_mut().ok_or(NO_SUCH_QUEUE)?.stage_key(request) }
+        unsafe {
+            self.send
+                .as_mut()
+                .ok_or(PostError::NoSuchQueue)?
+                .stage_key(request)
+        }
     }
 
     /// Hands the staged requests to the card, with one doorbell.
@@ -201,7 +208,12 @@ impl<C: ControlPlane> Qp<'_, C> {
     #[inline]
     pub unsafe fn stage_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
-        unsafe { self.receive.as_mut().ok_or(NO_SUCH_QUEUE)?.stage(id, sges) }
+        unsafe {
+            self.receive
+                .as_mut()
+                .ok_or(PostError::NoSuchQueue)?
+                .stage(id, sges)
+        }
     }
 
     /// Hands the staged receives to the card, with one doorbell.

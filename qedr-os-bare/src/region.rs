@@ -54,7 +54,7 @@ impl Span {
 /// A registered region. `M` is the memory that it owns: a [`Buffer`], or nothing.
 #[must_use = "a region that is dropped stays registered, and keeps its memory"]
 pub struct Region<'a, C: ControlPlane, M = Buffer<'a, C>> {
-    device: &'a Device<'a, C>,
+    pub(crate) device: &'a Device<'a, C>,
     key: u32,
     address: u64,
     list: ManuallyDrop<PageList<'a>>,

@@ -50,7 +50,7 @@ struct Holdings<'a> {
 /// A receive queue that several queue pairs share.
 #[must_use = "a queue that is dropped keeps its memory"]
 pub struct Srq<'a, C: ControlPlane> {
-    device: &'a Device<'a, C>,
+    pub(crate) device: &'a Device<'a, C>,
     queue: SharedReceiveQueue<'static, C::Hal>,
     number: u16,
     is_xrc: bool,

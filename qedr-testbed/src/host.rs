@@ -4,11 +4,12 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::net::IpAddr;
+use core::ptr::NonNull;
 
 use qedr_model::{Card, CnqId, Config, ControlError, Counters, Faults, Finding};
 use qedr_os_bare::control::Capabilities;
 use qedr_os_bare::ring::hsi::RoceEvent;
-use qedr_os_bare::{Arena, DeviceSettings, Error, Event, MemoryError, Page};
+use qedr_os_bare::{Arena, BusAddress, DeviceSettings, Error, Event, MemoryError, Page};
 
 use crate::bus::ScatteredBus;
 use crate::{Device, Settings};
@@ -76,6 +77,12 @@ impl<'m> Host<'m> {
     /// The host's memory.
     pub fn arena(&self) -> &Arena<'_> {
         &self.arena
+    }
+
+    /// The pieces of DMA memory, for a driver that brings an arena of its own.
+    /// The host's must then stay unused.
+    pub fn dma_memory(&self) -> Vec<(NonNull<[u8]>, BusAddress)> {
+        self.card.borrow().bus().pieces().collect()
     }
 
     /// The address of the card's port.

@@ -105,6 +105,18 @@ impl<'m> Arena<'m> {
         self.store.place(len, make)
     }
 
+    /// Frees a single value that was placed and leaked, without dropping it.
+    ///
+    /// # Safety
+    ///
+    /// It came from this arena, and is not used again.
+    #[cfg(feature = "c-api")]
+    pub(crate) unsafe fn reclaim<T>(&self, value: NonNull<T>) {
+        let values = NonNull::slice_from_raw_parts(value.cast::<core::mem::MaybeUninit<T>>(), 1);
+        // SAFETY: by the caller's promise.
+        drop(unsafe { self.store.adopt(values) });
+    }
+
     /// Takes `count` pages that follow one another, and returns the first.
     pub(super) fn take_run(&self, count: usize) -> Option<(NonNull<u8>, BusAddress)> {
         self.chunks().find_map(|chunk| {

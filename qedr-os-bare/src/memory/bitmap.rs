@@ -95,4 +95,28 @@ mod tests {
         assert_eq!(bitmap.take(1), Some(34));
         assert_eq!(bitmap.take(1), None);
     }
+
+    #[test]
+    fn threads_never_share_a_unit() {
+        extern crate std;
+        let (words, owners) = (
+            [const { AtomicU32::new(0) }; 2],
+            [const { AtomicU32::new(0) }; 40],
+        );
+        let bitmap = Bitmap::new(&words, owners.len());
+        let churn = |count: usize| {
+            for start in (0..20_000).filter_map(|_| bitmap.take(count)) {
+                let run = &owners[start..start + count];
+                assert!(run.iter().all(|owners| owners.fetch_add(1, Relaxed) == 0));
+                run.iter().for_each(|owners| owners.store(0, Relaxed));
+                bitmap.release(start..start + count);
+            }
+        };
+        std::thread::scope(|scope| {
+            [1, 7, 19]
+                .map(|count| scope.spawn(move || churn(count)))
+                .len()
+        });
+        assert_eq!(bitmap.taken(), 0);
+    }
 }

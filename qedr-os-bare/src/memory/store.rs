@@ -61,6 +61,20 @@ impl<'m> Store<'m> {
         })
     }
 
+    /// Undoes [`Stored::leak`].
+    ///
+    /// # Safety
+    ///
+    /// `values` were leaked from this store, and are still initialised.
+    #[cfg(feature = "c-api")]
+    pub(super) unsafe fn adopt<T>(&self, values: NonNull<[T]>) -> Stored<'_, T> {
+        Stored {
+            values,
+            store: self,
+            owns: PhantomData,
+        }
+    }
+
     fn take(&self, bytes: usize) -> Result<NonNull<Unit>, MemoryError> {
         let unit = self
             .bitmap

@@ -1,0 +1,333 @@
+//! The control plane and the platform, as a table of C functions.
+
+use core::ffi::{c_int, c_void};
+use core::ptr::{NonNull, null_mut};
+
+use qedr_ring::{Dpm, QpState};
+
+use super::{Outcome, Status, required};
+use crate::control::{
+    Capabilities, CqCommand, QpCommand, QpIds, RingTable, SrqCommand, TidCommand,
+};
+use crate::{Bar, Coherent, Connection, ControlPlane, Event, Pd, Platform, XrcDomain};
+
+/// A queue pair that takes receives, and does not serve them yet.
+pub const QEDR_STATE_INIT: u8 = 1;
+/// A queue pair that is ready to receive.
+pub const QEDR_STATE_RTR: u8 = 2;
+/// A queue pair that is ready to send.
+pub const QEDR_STATE_RTS: u8 = 3;
+/// A queue pair whose send queue is paused.
+pub const QEDR_STATE_SQD: u8 = 4;
+/// A queue pair that flushes its requests.
+pub const QEDR_STATE_ERROR: u8 = 6;
+
+const STATES: [(u8, QpState); 5] = [
+    (QEDR_STATE_INIT, QpState::Init),
+    (QEDR_STATE_RTR, QpState::ReadyToReceive),
+    (QEDR_STATE_RTS, QpState::ReadyToSend),
+    (QEDR_STATE_SQD, QpState::SendQueueDrain),
+    (QEDR_STATE_ERROR, QpState::Error),
+];
+
+/// The state that has this number in C.
+pub fn qp_state_of(number: u8) -> Option<QpState> {
+    STATES
+        .iter()
+        .find(|pair| pair.0 == number)
+        .map(|pair| pair.1)
+}
+
+/// A doorbell page.
+#[derive(Debug)]
+#[repr(C)]
+pub struct DoorbellPage {
+    /// Where it is mapped, as device or write-combining memory.
+    pub address: *mut u8,
+    /// Bytes in the mapping.
+    pub size: usize,
+    /// Its number.
+    pub dpi: u16,
+}
+
+/// What the library needs of the core driver and of the machine. It must outlive
+/// its device. The operations that return an int return 0 for success. One that
+/// fails must leave the card as it was, and once an object is destroyed the card
+/// must no longer touch its memory.
+#[repr(C)]
+pub struct Ops {
+    /// The first argument of every operation.
+    pub context: *mut c_void,
+    /// The path from the card to host memory can carry atomics.
+    pub atomics: bool,
+    /// The longest message to push by legacy direct packet mode, or 0 for none.
+    pub legacy_dpm_limit: u32,
+    /// The longest message to push by enhanced direct packet mode, or 0 for none.
+    pub enhanced_dpm_limit: u32,
+    /// The firmware wants every enhanced push to ask for an acknowledgement.
+    pub dpm_always_acknowledge: bool,
+
+    /// Starts RDMA, with a notification queue for each interrupt vector.
+    pub start: Option<
+        unsafe extern "C" fn(context: *mut c_void, cnqs: *const RingTable, count: usize) -> c_int,
+    >,
+    /// Stops RDMA.
+    pub stop: Option<unsafe extern "C" fn(context: *mut c_void) -> c_int>,
+    /// Takes a doorbell page.
+    pub add_user:
+        Option<unsafe extern "C" fn(context: *mut c_void, page: &mut DoorbellPage) -> c_int>,
+    /// Gives a doorbell page back.
+    pub remove_user: Option<unsafe extern "C" fn(context: *mut c_void, dpi: u16)>,
+    /// Takes the slot of a region.
+    pub alloc_tid: Option<unsafe extern "C" fn(context: *mut c_void, tid: &mut u32) -> c_int>,
+    /// Gives back a slot that has no region.
+    pub free_tid: Option<unsafe extern "C" fn(context: *mut c_void, tid: u32)>,
+    /// Puts a region in a slot.
+    pub register_tid:
+        Option<unsafe extern "C" fn(context: *mut c_void, command: &TidCommand) -> c_int>,
+    /// Takes the region out of a slot.
+    pub deregister_tid: Option<unsafe extern "C" fn(context: *mut c_void, tid: u32) -> c_int>,
+    /// Creates a completion queue.
+    pub create_cq: Option<
+        unsafe extern "C" fn(context: *mut c_void, command: &CqCommand, icid: &mut u16) -> c_int,
+    >,
+    /// Destroys a completion queue.
+    pub destroy_cq: Option<unsafe extern "C" fn(context: *mut c_void, icid: u16) -> c_int>,
+    /// Creates a queue pair.
+    pub create_qp: Option<
+        unsafe extern "C" fn(context: *mut c_void, command: &QpCommand, qp: &mut QpIds) -> c_int,
+    >,
+    /// Moves a queue pair to a `QEDR_STATE_`. `connection` is null but for the steps to RTR and on to RTS.
+    pub modify_qp: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            qp: &QpIds,
+            state: u8,
+            connection: Option<&Connection>,
+        ) -> c_int,
+    >,
+    /// Destroys a queue pair.
+    pub destroy_qp: Option<unsafe extern "C" fn(context: *mut c_void, qp: &QpIds) -> c_int>,
+    /// Creates a shared receive queue.
+    pub create_srq: Option<
+        unsafe extern "C" fn(context: *mut c_void, command: &SrqCommand, number: &mut u16) -> c_int,
+    >,
+    /// Destroys a shared receive queue.
+    pub destroy_srq: Option<unsafe extern "C" fn(context: *mut c_void, number: u16) -> c_int>,
+    /// Reads the count of notifications from a vector's status block. Null if nothing is ever armed.
+    pub cnq_producer: Option<unsafe extern "C" fn(context: *mut c_void, vector: u8) -> u16>,
+    /// Tells the card how many notifications were read. Null if nothing is ever armed.
+    pub cnq_prod_update:
+        Option<unsafe extern "C" fn(context: *mut c_void, vector: u8, consumed: u16)>,
+
+    /// Writes cache lines back to memory. Null where DMA is coherent.
+    pub clean:
+        Option<unsafe extern "C" fn(context: *mut c_void, start: NonNull<u8>, length: usize)>,
+    /// Drops cache lines. Null where DMA is coherent.
+    pub invalidate:
+        Option<unsafe extern "C" fn(context: *mut c_void, start: NonNull<u8>, length: usize)>,
+    /// Stores a doorbell word, whose bytes are already in the card's order. Null for a plain store.
+    pub store32: Option<unsafe extern "C" fn(context: *mut c_void, word: NonNull<u32>, value: u32)>,
+    /// The same for 64 bits, in one write. A 32-bit CPU must have it.
+    pub store64: Option<unsafe extern "C" fn(context: *mut c_void, word: NonNull<u64>, value: u64)>,
+}
+
+/// A table whose owner has vouched for it, by opening a device on it.
+#[derive(Clone, Copy)]
+pub(super) struct Binding(pub(super) &'static Ops);
+
+/// Calls an operation if it is there, and gives its result as an `Option`.
+macro_rules! call {
+    ($binding:ident.$operation:ident($($argument:expr),*)) => {
+        // SAFETY: the table's owner vouched for its functions.
+        $binding.0.$operation.map(|operation| unsafe { operation($binding.0.context, $($argument),*) })
+    };
+}
+
+fn check(code: Option<c_int>) -> Outcome {
+    if required(code)? == 0 {
+        Ok(())
+    } else {
+        Err(Status::ControlFailed)
+    }
+}
+
+/// Runs an operation that has an output.
+fn fetch<T: Default>(run: impl FnOnce(&mut T) -> Option<c_int>) -> Outcome<T> {
+    let mut output = T::default();
+    check(run(&mut output)).map(|()| output)
+}
+
+// SAFETY: the table's owner vouched for its functions, and `start` refuses a
+// table that lacks a wide store where the CPU has none.
+unsafe impl Platform for Binding {
+    const HAS_WIDE_STORE: bool = true;
+
+    #[inline(always)]
+    unsafe fn store32(&self, word: NonNull<u32>, value: u32) {
+        if call!(self.store32(word, value)).is_none() {
+            // SAFETY: passed on to the caller.
+            unsafe { Coherent.store32(word, value) };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store64(&self, word: NonNull<u64>, value: u64) {
+        if call!(self.store64(word, value)).is_none() {
+            // SAFETY: passed on to the caller.
+            unsafe { Coherent.store64(word, value) };
+        }
+    }
+
+    #[inline(always)]
+    fn clean(&self, start: NonNull<u8>, length: usize) {
+        call!(self.clean(start, length));
+    }
+
+    #[inline(always)]
+    fn invalidate(&self, start: NonNull<u8>, length: usize) {
+        call!(self.invalidate(start, length));
+    }
+}
+
+// SAFETY: the table states the same terms.
+unsafe impl ControlPlane for Binding {
+    type Error = Status;
+    type Platform = Self;
+    type Hal = Bar<Self>;
+
+    fn platform(&self) -> Self {
+        *self
+    }
+
+    unsafe fn start(&self, cnqs: &[RingTable]) -> Outcome<Capabilities> {
+        let ops = self.0;
+        if !Coherent::HAS_WIDE_STORE && ops.store64.is_none() {
+            return Err(Status::NoWideStore);
+        }
+        check(call!(self.start(cnqs.as_ptr(), cnqs.len())))?;
+        let mut dpm = Dpm::OFF;
+        if ops.legacy_dpm_limit > 0 {
+            dpm = dpm.with_legacy(ops.legacy_dpm_limit);
+        }
+        if ops.enhanced_dpm_limit > 0 {
+            dpm = dpm.with_enhanced(ops.enhanced_dpm_limit, ops.dpm_always_acknowledge);
+        }
+        Ok(Capabilities {
+            atomics: ops.atomics,
+            dpm,
+        })
+    }
+
+    fn stop(&self) -> Outcome {
+        check(call!(self.stop()))
+    }
+
+    fn add_user(&self) -> Outcome<(u16, Bar<Self>)> {
+        let mut page = DoorbellPage {
+            address: null_mut(),
+            size: 0,
+            dpi: 0,
+        };
+        check(call!(self.add_user(&mut page)))?;
+        required(NonNull::new(page.address))
+            // SAFETY: the operation has mapped the page, until it is given back.
+            .and_then(|address| Ok((page.dpi, unsafe { Bar::new(address, page.size, *self) }?)))
+            .inspect_err(|_| self.remove_user(page.dpi))
+    }
+
+    fn remove_user(&self, dpi: u16) {
+        call!(self.remove_user(dpi));
+    }
+
+    fn alloc_tid(&self) -> Outcome<u32> {
+        fetch(|tid| call!(self.alloc_tid(tid)))
+    }
+
+    fn free_tid(&self, tid: u32) {
+        call!(self.free_tid(tid));
+    }
+
+    unsafe fn register_tid(&self, command: &TidCommand) -> Outcome {
+        check(call!(self.register_tid(command)))
+    }
+
+    fn deregister_tid(&self, tid: u32) -> Outcome {
+        check(call!(self.deregister_tid(tid)))
+    }
+
+    unsafe fn create_cq(&self, command: &CqCommand) -> Outcome<u16> {
+        fetch(|icid| call!(self.create_cq(command, icid)))
+    }
+
+    fn destroy_cq(&self, icid: u16) -> Outcome {
+        check(call!(self.destroy_cq(icid)))
+    }
+
+    unsafe fn create_qp(&self, command: &QpCommand) -> Outcome<QpIds> {
+        fetch(|qp| call!(self.create_qp(command, qp)))
+    }
+
+    fn modify_qp(&self, qp: QpIds, state: QpState, connection: Option<&Connection>) -> Outcome {
+        let &(number, _) = STATES
+            .iter()
+            .find(|pair| pair.1 == state)
+            .ok_or(Status::WrongState)?;
+        check(call!(self.modify_qp(&qp, number, connection)))
+    }
+
+    fn destroy_qp(&self, qp: QpIds) -> Outcome {
+        check(call!(self.destroy_qp(&qp)))
+    }
+
+    unsafe fn create_srq(&self, command: &SrqCommand) -> Outcome<u16> {
+        fetch(|number| call!(self.create_srq(command, number)))
+    }
+
+    fn destroy_srq(&self, srq: u16) -> Outcome {
+        check(call!(self.destroy_srq(srq)))
+    }
+
+    fn cnq_producer(&self, vector: u8) -> u16 {
+        call!(self.cnq_producer(vector)).unwrap_or(0)
+    }
+
+    fn cnq_prod_update(&self, vector: u8, consumed: u16) {
+        call!(self.cnq_prod_update(vector, consumed));
+    }
+
+    // No C function leads to the rest. They touch no ring, so a C program asks
+    // its core driver for them directly.
+
+    fn alloc_pd(&self) -> Outcome<Pd> {
+        Err(Status::Unsupported)
+    }
+
+    fn dealloc_pd(&self, _: Pd) -> Outcome {
+        Err(Status::Unsupported)
+    }
+
+    fn alloc_xrcd(&self) -> Outcome<XrcDomain> {
+        Err(Status::Unsupported)
+    }
+
+    fn dealloc_xrcd(&self, _: XrcDomain) -> Outcome {
+        Err(Status::Unsupported)
+    }
+
+    fn query_qp(&self, _: QpIds) -> Outcome<QpState> {
+        Err(Status::Unsupported)
+    }
+
+    fn modify_srq(&self, _: u16, _: u32) -> Outcome {
+        Err(Status::Unsupported)
+    }
+
+    fn query_srq(&self, _: u16) -> Outcome<u32> {
+        Err(Status::Unsupported)
+    }
+
+    fn next_event(&self) -> Option<Event> {
+        None
+    }
+}
