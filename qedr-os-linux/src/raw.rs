@@ -7,6 +7,7 @@
 
 mod context;
 mod cq;
+mod device_pages;
 mod hal;
 mod lock;
 mod memory;

@@ -153,6 +153,10 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
 
     /// A completing half, to be [attached](crate::CompletionQueue::attach_srq)
     /// to each completion queue that will complete this queue's requests.
+    ///
+    /// If another thread may be polling the first, wait for that poll to end before
+    /// attaching the second. Otherwise a CQE that the card wrongly wrote to both
+    /// could be reported twice.
     pub fn completer(&mut self) -> SrqCompleter<'a> {
         let completers = &self.slots.counters().completers;
         let earlier = completers.load(Relaxed);

@@ -185,7 +185,10 @@ unsafe extern "C" fn alloc_context(
 pub unsafe extern "C" fn free_context(context: *mut ibv_context) {
     boundary::contain((), || {
         // SAFETY: `alloc_context` wrote the driver, and this is the context's last use.
-        unsafe { (&raw mut (*context.cast::<Context>()).driver).drop_in_place() };
+        let driver = unsafe { (&raw const (*context.cast::<Context>()).driver).read() };
+        // Programs close a device with objects still in it, and expect them to go.
+        driver.abandon();
+        drop(driver);
         drop(Allocation(
             context.wrapping_byte_sub(Allocation::prefix_bytes()).cast(),
         ));

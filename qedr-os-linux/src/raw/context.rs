@@ -15,6 +15,7 @@ use qedr_uverbs_abi::qedr::{self, context_flags, dpm_flags};
 use qedr_uverbs_abi::{self as abi, Command};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::device_pages::{DevicePage, DevicePages};
 use super::uverbs::Uverbs;
 use super::{LinuxHal, Mapping};
 use crate::{Error, Result};
@@ -36,7 +37,8 @@ pub struct RegionKeys {
 /// Protection domains, regions and XRC domains are plain kernel handles here.
 /// The kernel checks them, and frees them when the device is closed.
 pub struct Context {
-    doorbells: Mapping,
+    doorbells: DevicePage,
+    pages: Arc<DevicePages>,
     uverbs: Uverbs,
     sysfs: PathBuf,
     protocol: Protocol,
@@ -73,10 +75,13 @@ impl Context {
             .map_err(|error| Error::os("open the device", error))?;
         // SAFETY: the kernel has just made this descriptor for us.
         let events = unsafe { OwnedFd::from_raw_fd(core.async_fd as RawFd) };
-        let doorbells = Mapping::of_device(uverbs.fd(), offer.db_pa, offer.db_size as usize)
+        let pages = Arc::<DevicePages>::default();
+        let doorbells = pages
+            .map(uverbs.fd(), offer.db_pa, offer.db_size as usize)
             .map_err(|error| Error::os("map the doorbell page", error))?;
         let context = Self {
             doorbells,
+            pages,
             uverbs,
             sysfs,
             protocol,
@@ -87,6 +92,13 @@ impl Context {
             next_srq_serial: AtomicU32::new(0),
         };
         Ok((Arc::new(context), events))
+    }
+
+    /// Cuts the queues that are still alive off from the card, so that closing the
+    /// device frees them in the kernel, and their regions with them. Otherwise their
+    /// mappings would keep it open. Their doorbells go nowhere after this.
+    pub fn abandon(&self) {
+        self.pages.disconnect();
     }
 
     /// The transport that the port runs.
@@ -258,15 +270,18 @@ impl Context {
         offset: u32,
         icid: u16,
         record_key: u64,
-    ) -> Result<(LinuxHal, Doorbell, Option<Mapping>)> {
+    ) -> Result<(LinuxHal, Doorbell, Option<DevicePage>)> {
         let page = (record_key != 0)
-            .then(|| Mapping::of_device(self.uverbs.fd(), record_key, Mapping::page_size()))
+            .then(|| {
+                self.pages
+                    .map(self.uverbs.fd(), record_key, Mapping::page_size())
+            })
             .transpose()
             .map_err(|error: io::Error| Error::os("map a doorbell record", error))?;
         // SAFETY: the page is aligned and writable, and the caller keeps it.
         let record = page
             .as_ref()
-            .map(|page| unsafe { DoorbellRecord::new(page.start().cast()) });
+            .map(|page| unsafe { DoorbellRecord::new(page.mapping.start().cast()) });
         // SAFETY: the caller keeps this context.
         Ok((
             unsafe { self.hal() },
@@ -280,7 +295,7 @@ impl Context {
     /// This context outlives the HAL.
     pub(super) unsafe fn hal(&self) -> LinuxHal {
         // SAFETY: the context owns the mapping.
-        unsafe { LinuxHal::new(&self.doorbells) }
+        unsafe { LinuxHal::new(&self.doorbells.mapping) }
     }
 
     pub(super) fn new_srq_serial(&self) -> u32 {

@@ -10,8 +10,9 @@ use qedr_ring::{
 };
 use qedr_uverbs_abi::{self as abi, qedr};
 
+use super::device_pages::DevicePage;
 use super::object::KernelObject;
-use super::{Context, LinuxHal, Lock, Mapping, Options, RingPurpose};
+use super::{Context, LinuxHal, Lock, Options, RingPurpose};
 use crate::{Error, Result};
 
 pub(super) type Queue = qedr_ring::CompletionQueue<'static, LinuxHal, GrowingTable>;
@@ -53,7 +54,7 @@ pub struct Cq {
     /// Events are often read on a thread of their own, even for a queue that has no lock.
     event_arrived: AtomicBool,
     depth: u32,
-    _record: Option<Mapping>,
+    _record: Option<DevicePage>,
 }
 
 impl Cq {

@@ -1,7 +1,6 @@
 //! Memory for rings, doorbells and the driver's own records.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 
 use qedr_ring::Pages;
@@ -40,18 +39,7 @@ impl Mapping {
         )
     }
 
-    /// What the driver has offered under `key`: the doorbell page, or a doorbell record.
-    pub(super) fn of_device(device: BorrowedFd<'_>, key: u64, length: usize) -> io::Result<Self> {
-        Self::new(
-            length,
-            libc::PROT_WRITE,
-            libc::MAP_SHARED,
-            device.as_raw_fd(),
-            key as libc::off_t,
-        )
-    }
-
-    fn new(
+    pub(super) fn new(
         length: usize,
         protection: i32,
         flags: i32,

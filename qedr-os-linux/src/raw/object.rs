@@ -72,11 +72,7 @@ impl<C: Command> KernelObject<C> {
     /// The kernel reuses handles at once, so a destroyed object's would reach another.
     fn check_alive(&self, operation: &'static str) -> Result<()> {
         if self.destroyed.load(Relaxed) {
-            return Err(Error::refused(
-                operation,
-                libc::EINVAL,
-                "the queue has been destroyed",
-            ));
+            return Err(already_destroyed(operation));
         }
         Ok(())
     }
@@ -92,9 +88,12 @@ impl<C: Command> KernelObject<C> {
     }
 
     pub(super) fn destroy(&self, operation: &'static str) -> Result<C::Response> {
-        let response = self.call(operation, &self.destroy)?;
-        self.destroyed.store(true, Relaxed);
-        Ok(response)
+        if self.destroyed.swap(true, Relaxed) {
+            return Err(already_destroyed(operation));
+        }
+        let result = self.context.call(operation, &self.destroy);
+        self.destroyed.store(result.is_ok(), Relaxed);
+        result
     }
 
     /// Refuses to mix objects of two contexts, whose handles could be mistaken for each other.
@@ -112,6 +111,10 @@ impl<C: Command> KernelObject<C> {
             "one of its queues belongs to another context",
         ))
     }
+}
+
+fn already_destroyed(operation: &'static str) -> Error {
+    Error::refused(operation, libc::EINVAL, "the queue has been destroyed")
 }
 
 impl<C: Command> Drop for KernelObject<C> {

@@ -9,9 +9,10 @@ use qedr_uverbs_abi::{self as abi, qp_attr, qp_state};
 
 pub use self::create::{QpKind, Receiver, Sender};
 use super::cq::Place;
+use super::device_pages::DevicePage;
 use super::memory::Shadow;
 use super::object::KernelObject;
-use super::{Guard, Lock, Mapping, ReceiveQueue, SendQueue, Srq};
+use super::{Guard, Lock, ReceiveQueue, SendQueue, Srq};
 use crate::{Error, Result};
 
 /// What a queue pair has room for. A side that it lacks has zeros.
@@ -36,7 +37,7 @@ struct Side<Q> {
     queue: Lock<Q>,
     place: Place,
     _shadow: Shadow,
-    _record: Option<Mapping>,
+    _record: Option<DevicePage>,
 }
 
 /// The receiving side of a queue pair that uses a shared receive queue.

@@ -223,6 +223,12 @@ impl Srq {
             return Ok(*key);
         }
         let completer = self.queue.visit(SharedReceiveQueue::completer);
+        // A first completer works without atomic operations until it learns of a second.
+        if let [(first, _)] = &places[..]
+            && let Some(first) = first.upgrade()
+        {
+            first.visit(|_| ());
+        }
         let attached = cq.visit(|cq| {
             let key = cq.reserve()?;
             cq.attach_srq(key, completer).map(|()| key)

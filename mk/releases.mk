@@ -1,0 +1,12 @@
+# The provider under releases of libibverbs other than the system's: one for each private layout.
+RELEASES ?= 56 57 59 63 64 65
+
+.PHONY: test-releases
+test-releases:
+	@scripts/need-packages $(VERBS_PACKAGES)
+	@set -e; for release in $(RELEASES); do \
+	    folder=$(abspath $(BUILD_DIR))/libibverbs/$$release; \
+	    scripts/get-libibverbs $$release $$folder; \
+	    echo "libibverbs $$release"; \
+	    LD_LIBRARY_PATH=$$folder/lib $(CARGO) test --quiet -p qedr-tests --test provider --test kernel -- --skip stock::; \
+	done

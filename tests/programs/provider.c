@@ -1,0 +1,315 @@
+/* What our provider promises beyond the stock one: refusals, true limits, and the extended verbs. */
+#include "verbs.h"
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { BUFFER_SIZE = 4096, MESSAGE = 64, ALL_OPS = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE };
+
+static struct host host;
+
+static struct ibv_sge sge_at(size_t offset, uint32_t length)
+{
+	return (struct ibv_sge){ (uintptr_t)host.mr->addr + offset, length, host.mr->lkey };
+}
+
+static struct ibv_qp *looped(struct ibv_qp *qp)
+{
+	connect_qp(qp, connection_to(host.gid, qp->qp_num));
+	return qp;
+}
+
+static struct ibv_send_wr write_request(uint64_t id, struct ibv_sge *sge)
+{
+	return (struct ibv_send_wr){
+		.wr_id = id, .sg_list = sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = { (uintptr_t)host.mr->addr + BUFFER_SIZE / 2, host.mr->rkey },
+	};
+}
+
+static struct ibv_qp_ex *create_extended(struct ibv_pd *pd, struct ibv_cq *cq, uint64_t operations)
+{
+	struct ibv_qp_init_attr_ex attr = {
+		.send_cq = cq, .recv_cq = cq, .cap = CAPACITY, .qp_type = IBV_QPT_RC, .pd = pd,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, .send_ops_flags = operations,
+	};
+	struct ibv_qp *qp = ibv_create_qp_ex(host.context, &attr);
+
+	return qp ? ibv_qp_to_qp_ex(looped(qp)) : NULL;
+}
+
+static void add_write(struct ibv_qp_ex *qp, uint64_t id)
+{
+	qp->wr_id = id;
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_rdma_write(qp, host.mr->rkey, (uintptr_t)host.mr->addr + BUFFER_SIZE / 2);
+	ibv_wr_set_sge(qp, host.mr->lkey, (uintptr_t)host.mr->addr, MESSAGE);
+}
+
+static void start_when_ready(struct ibv_cq_ex *cq)
+{
+	int error;
+
+	while ((error = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 })) == ENOENT)
+		usleep(POLL_PAUSE_US);
+	CHECK(!error);
+}
+
+/* Each bad request follows a good one, which must still be posted. */
+static void refused_sends(void)
+{
+	struct ibv_qp *qp = looped(create_rc(&host, NULL));
+	struct ibv_sge sge = sge_at(0, MESSAGE), five[5] = { 0 }, short_word = sge_at(0, 4), nowhere = { 0, 1, 0 };
+	struct ibv_sge too_long[] = { { 1, 1u << 31, 0 }, { 1, 1, 0 } }, wraps[] = { { 1, UINT32_MAX, 0 }, { 1, 2, 0 } };
+	const struct { struct ibv_send_wr request; int error; } cases[] = {
+		{ { .opcode = 0x55 }, EINVAL },
+		{ { .opcode = IBV_WR_BIND_MW }, EOPNOTSUPP },
+		{ { .opcode = IBV_WR_LOCAL_INV }, EOPNOTSUPP },
+		{ { .opcode = IBV_WR_SEND, .sg_list = five, .num_sge = 5 }, EINVAL },
+		{ { .opcode = IBV_WR_SEND, .sg_list = five, .num_sge = -1 }, EINVAL },
+		{ { .opcode = IBV_WR_SEND, .num_sge = 1 }, EINVAL },
+		{ { .opcode = IBV_WR_SEND, .sg_list = too_long, .num_sge = 2 }, EINVAL },
+		{ { .opcode = IBV_WR_SEND, .sg_list = wraps, .num_sge = 2, .send_flags = IBV_SEND_INLINE }, EINVAL },
+		{ { .opcode = IBV_WR_SEND, .sg_list = &nowhere, .num_sge = 1, .send_flags = IBV_SEND_INLINE }, EINVAL },
+		{ { .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .sg_list = &short_word, .num_sge = 1 }, EINVAL },
+	};
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		struct ibv_send_wr good = write_request(i, &sge), bad = cases[i].request, *blamed;
+
+		good.next = &bad;
+		CHECK(ibv_post_send(qp, &good, &blamed) == cases[i].error && blamed == &bad);
+		struct ibv_wc wc = poll_completion(host.cq);
+
+		CHECK(wc.wr_id == i && wc.status == IBV_WC_SUCCESS);
+	}
+}
+
+static void refused_receives(void)
+{
+	struct ibv_qp *qp = create_rc(&host, NULL);
+	struct ibv_sge sge = sge_at(0, MESSAGE), wide = { sge.addr, MESSAGE, 1u << 26 };
+	struct ibv_recv_wr good = { .sg_list = &sge, .num_sge = 1 }, bad = { .sg_list = &wide, .num_sge = 1 }, *blamed;
+
+	CHECK(ibv_post_recv(qp, &good, &blamed) == EINVAL && blamed == &good);
+	CHECK(ibv_post_recv(looped(qp), &bad, &blamed) == EINVAL && blamed == &bad);
+	CHECK(ibv_post_recv(looped(create_rc(&host, create_srq(&host, NULL))), &good, &blamed) == EINVAL);
+	good.next = &good;
+	CHECK(ibv_post_recv(qp, &good, &blamed) == ENOMEM);
+	CHECK(!move_qp(qp, (struct ibv_qp_attr){ 0 }, IBV_QPS_ERR, IBV_QP_STATE));
+	for (int i = 0; i < QUEUE_DEPTH; i++)
+		CHECK(poll_completion(host.cq).status == IBV_WC_WR_FLUSH_ERR);
+	CHECK(!ibv_poll_cq(host.cq, 1, &(struct ibv_wc){ 0 }));
+}
+
+static void absent_features(void)
+{
+	struct ibv_qp_init_attr attr = { .send_cq = host.cq, .recv_cq = host.cq, .cap = CAPACITY };
+	struct ibv_cq_init_attr_ex stamped = { .cqe = 1, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP };
+
+	for (attr.qp_type = IBV_QPT_UC; attr.qp_type <= IBV_QPT_UD; attr.qp_type++)
+		CHECK(!ibv_create_qp(host.pd, &attr) && errno == EOPNOTSUPP);
+	CHECK(!ibv_alloc_mw(host.pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP);
+	CHECK(ibv_attach_mcast(create_rc(&host, NULL), &host.gid, 0) == EOPNOTSUPP);
+	CHECK(!ibv_create_cq_ex(host.context, &stamped) && errno == EOPNOTSUPP);
+	CHECK(!create_extended(host.pd, host.cq, IBV_QP_EX_WITH_BIND_MW) && errno == EOPNOTSUPP);
+	CHECK(!ibv_qp_to_qp_ex(create_rc(&host, NULL)));
+}
+
+static void true_limits(void)
+{
+	struct ibv_device_attr_ex device;
+	struct ibv_srq_attr srq;
+	struct ibv_qp_attr attr;
+	struct ibv_qp_init_attr init = { .send_cq = host.cq, .recv_cq = host.cq, .cap = { 5, 7, 1, 1, 40 }, .qp_type = IBV_QPT_RC };
+
+	CHECK(!ibv_query_device_ex(host.context, NULL, &device) && device.phys_port_cnt_ex == 1);
+	CHECK(device.orig_attr.max_srq_sge == MAX_SGES && !device.orig_attr.max_mw);
+	CHECK(!ibv_create_cq(host.context, device.orig_attr.max_cqe + 1, NULL, NULL, 0) && errno == EINVAL);
+	CHECK(!ibv_query_srq(create_srq(&host, NULL), &srq) && srq.max_wr == QUEUE_DEPTH && srq.max_sge == MAX_SGES);
+	CHECK(!ibv_query_qp(ibv_create_qp(host.pd, &init), &attr, IBV_QP_CAP, &init) && !init.sq_sig_all);
+	CHECK(attr.cap.max_send_wr == 5 && attr.cap.max_recv_wr == 7 && attr.cap.max_inline_data == 48);
+	CHECK(!ibv_resize_cq(host.cq, host.cq->cqe) && ibv_resize_cq(host.cq, host.cq->cqe + 1) == EOPNOTSUPP);
+	CHECK(ibv_resize_cq(host.cq, 0) == EINVAL);
+}
+
+static void batches_roll_back(void)
+{
+	struct ibv_qp_ex *qp = create_extended(host.pd, host.cq, ALL_OPS);
+
+	ibv_wr_start(qp);
+	add_write(qp, 1);
+	ibv_wr_abort(qp);
+
+	ibv_wr_start(qp);
+	add_write(qp, 2);
+	ibv_wr_send(qp);
+	ibv_wr_set_inline_data(qp, host.mr->addr, MAX_INLINE + 1);
+	add_write(qp, 3);
+	CHECK(ibv_wr_complete(qp) == EINVAL);
+
+	ibv_wr_start(qp);
+	for (int i = 0; i <= QUEUE_DEPTH; i++)
+		add_write(qp, 4);
+	CHECK(ibv_wr_complete(qp) == ENOMEM);
+
+	ibv_wr_start(qp);
+	ibv_wr_local_inv(qp, 0);
+	CHECK(ibv_wr_complete(qp) == EOPNOTSUPP);
+
+	ibv_wr_start(qp);
+	for (int i = 0; i < QUEUE_DEPTH; i++)
+		add_write(qp, 100 + i);
+	CHECK(!ibv_wr_complete(qp));
+	for (unsigned i = 0; i < QUEUE_DEPTH; i++) {
+		struct ibv_wc wc = poll_completion(host.cq);
+
+		CHECK(wc.wr_id == 100 + i && wc.status == IBV_WC_SUCCESS);
+	}
+}
+
+static void inside_a_session(void)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = QUEUE_DEPTH, .channel = host.channel, .wc_flags = IBV_WC_STANDARD_FLAGS };
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(host.context, &attr);
+
+	host.cq = ibv_cq_ex_to_cq(cq);
+	struct ibv_qp_ex *qp = create_extended(host.pd, host.cq, ALL_OPS);
+
+	/* Neither failed start may keep the lock. */
+	CHECK(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 1 }) == EINVAL);
+	CHECK(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }) == ENOENT);
+	ibv_wr_start(qp);
+	add_write(qp, 1);
+	CHECK(!ibv_wr_complete(qp));
+	start_when_ready(cq);
+	CHECK(cq->wr_id == 1 && ibv_wc_read_opcode(cq) == IBV_WC_RDMA_WRITE && ibv_wc_read_byte_len(cq) == MESSAGE);
+	CHECK(ibv_wc_read_qp_num(cq) == qp->qp_base.qp_num && !ibv_wc_read_slid(cq) && !ibv_wc_read_sl(cq));
+
+	CHECK(!ibv_req_notify_cq(host.cq, 0) && !ibv_destroy_qp(create_rc(&host, NULL)));
+	ibv_wr_start(qp);
+	add_write(qp, 2);
+	CHECK(!ibv_wr_complete(qp));
+	wait_for_event(&host);
+	CHECK(!ibv_next_poll(cq) && cq->wr_id == 2 && ibv_next_poll(cq) == ENOENT);
+	ibv_end_poll(cq);
+}
+
+static atomic_int rings_held;
+static atomic_bool churned;
+
+static void *allocate_ring(struct ibv_pd *pd, void *context, size_t size, size_t alignment, uint64_t type)
+{
+	(void)pd, (void)type;
+	CHECK(context == &rings_held);
+	rings_held++;
+	/* The provider must not count on zeros. */
+	return memset(aligned_alloc(alignment, size), 0xff, size);
+}
+
+static void free_ring(struct ibv_pd *pd, void *context, void *ring, uint64_t type)
+{
+	(void)pd, (void)context, (void)type;
+	rings_held--;
+	free(ring);
+}
+
+static void *churn(void *unused)
+{
+	struct ibv_qp *qps[200];
+
+	for (size_t i = 0; i < COUNT(qps); i++)
+		qps[i] = create_rc(&host, NULL);
+	for (size_t i = 0; i < COUNT(qps); i++)
+		CHECK(!ibv_destroy_qp(qps[i]));
+	churned = true;
+	return unused;
+}
+
+/* One thread posts and polls with no locks, while another grows the CQ's table of QPs. */
+static void thread_domain(void)
+{
+	struct ibv_td *td = ibv_alloc_td(host.context, &(struct ibv_td_init_attr){ 0 });
+	struct ibv_parent_domain_init_attr parent = {
+		host.pd, td, IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT,
+		allocate_ring, free_ring, &rings_held,
+	};
+	struct ibv_pd *pd = ibv_alloc_parent_domain(host.context, &parent);
+	struct ibv_cq_init_attr_ex attr = { .cqe = QUEUE_DEPTH, .comp_mask = IBV_CQ_INIT_ATTR_MASK_PD, .parent_domain = pd };
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(host.context, &attr);
+	pthread_t thread;
+
+	host.cq = ibv_cq_ex_to_cq(cq);
+	struct ibv_qp_ex *qp = create_extended(pd, host.cq, ALL_OPS);
+
+	CHECK(rings_held == 3 && !pthread_create(&thread, NULL, churn, NULL));
+	for (uint64_t id = 0; !churned; id++) {
+		ibv_wr_start(qp);
+		add_write(qp, id);
+		CHECK(!ibv_wr_complete(qp));
+		start_when_ready(cq);
+		CHECK(cq->wr_id == id && cq->status == IBV_WC_SUCCESS);
+		ibv_end_poll(cq);
+	}
+	CHECK(!pthread_join(thread, NULL));
+	CHECK(ibv_dealloc_td(td) == EBUSY && ibv_dealloc_pd(pd) == EBUSY);
+	CHECK(!ibv_destroy_qp(&qp->qp_base) && !ibv_destroy_cq(host.cq) && !rings_held);
+	CHECK(!ibv_dealloc_pd(pd) && !ibv_dealloc_td(td));
+}
+
+static int count_lines(const char *path, const char *text)
+{
+	FILE *file = fopen(path, "r");
+	char line[512];
+	int count = 0;
+
+	CHECK(file);
+	while (fgets(line, sizeof line, file))
+		count += strstr(line, text) != NULL;
+	fclose(file);
+	return count;
+}
+
+/* Linux frees a context only when nothing of its device is mapped. */
+static void closed_with_objects(void)
+{
+	static const char SHARED_AND_WRITE_ONLY[] = " -w-s ";
+
+	create_rc(&host, NULL);
+	CHECK(count_lines("/proc/self/maps", SHARED_AND_WRITE_ONLY) > 0);
+	CHECK(!ibv_close_device(host.context));
+	CHECK(count_lines("/proc/self/maps", SHARED_AND_WRITE_ONLY) == 0);
+}
+
+static void fork_safety(void)
+{
+	static const char NOT_COPIED[] = " dc ";
+	int before = count_lines("/proc/self/smaps", NOT_COPIED);
+	struct ibv_srq *srq;
+
+	/* Mappings that touch and are alike merge, so keep this one's apart from earlier ones. */
+	map_memory(BUFFER_SIZE, PROT_NONE);
+	srq = ibv_create_srq(host.pd, &(struct ibv_srq_init_attr){ .attr = { 32767, MAX_SGES, 0 } });
+	CHECK(srq && count_lines("/proc/self/smaps", NOT_COPIED) > before);
+	CHECK(!ibv_destroy_srq(srq) && count_lines("/proc/self/smaps", NOT_COPIED) == before);
+}
+
+int main(int argc, char **argv)
+{
+#define CASE(name) { #name, name }
+	static const struct { const char *name; void (*run)(void); } CASES[] = {
+		CASE(refused_sends), CASE(refused_receives), CASE(absent_features), CASE(true_limits),
+		CASE(batches_roll_back), CASE(inside_a_session), CASE(thread_domain), CASE(closed_with_objects),
+		CASE(fork_safety),
+	};
+
+	CHECK(argc == 2 && !ibv_fork_init());
+	for (size_t i = 0; i < COUNT(CASES); i++) {
+		if (!strcmp(argv[1], CASES[i].name)) {
+			host = open_host(BUFFER_SIZE);
+			CASES[i].run();
+			return EXIT_SUCCESS;
+		}
+	}
+	fputs("no such case\n", stderr);
+	return EXIT_FAILURE;
+}
