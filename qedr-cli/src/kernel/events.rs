@@ -192,3 +192,35 @@ impl Events {
         }
     }
 }
+
+#[test]
+fn a_full_pipe_loses_no_event_and_the_counts_stay_exact() {
+    const EACH: u32 = 10_000;
+    let mut events = Events::default();
+    let (channel, reader) = events.open(0, Kind::Async).unwrap();
+    let objects = [0, 1].map(|number| {
+        (
+            Source::Srq(SrqId(number as u16)),
+            Handle { file: 0, number },
+        )
+    });
+    for (source, handle) in objects {
+        events.listen(source, handle, channel, handle.number.into());
+    }
+    for _ in 0..EACH {
+        objects
+            .iter()
+            .for_each(|&(source, _)| events.raise(source, 0));
+    }
+    let read = |events: &mut Events| {
+        events.retry_backlog();
+        let mut event = AsyncEventDesc::default();
+        assert_ne!(rustix::io::ioctl_fionread(&reader), Ok(0));
+        rustix::io::read(&reader, event.as_mut_bytes()).unwrap();
+        event.element
+    };
+    assert_eq!([(); 3].map(|()| read(&mut events)), [0, 1, 0]);
+    assert_eq!(events.unlisten(objects[0].0, objects[0].1), 2);
+    assert!((1..EACH).all(|_| read(&mut events) == 1));
+    assert_eq!(events.unlisten(objects[1].0, objects[1].1), EACH);
+}
