@@ -168,7 +168,7 @@ impl<'a> ReceiveBatch<'a> {
                 unsafe { queue.stage(raw_id, sges) }
             },
         );
-        lent.map_err(Rejected::by(Side::Receive))
+        lent.map_err(|refusal| Rejected::new(Side::Receive, refusal))
     }
 
     /// Hands the receives to the card, with one doorbell.

@@ -7,7 +7,7 @@ use std::slice;
 use std::sync::Arc;
 
 use qedr_ring::Sge;
-use qedr_ring::hsi::limits::{MAX_MESSAGE_SIZE, MAX_SGES};
+use qedr_ring::hsi::limits::MAX_MESSAGE_SIZE;
 use qedr_uverbs_abi::access;
 
 use crate::region::Region;
@@ -62,9 +62,13 @@ struct Node {
     key: u32,
     capacity: u32,
     /// `None` except in a list.
-    next: Option<Box<Node>>,
+    next: Link,
     _region: Arc<Region>,
 }
+
+/// A box that has no drop of its own. A real one's would be recursive, so it could
+/// not be inlined, and a long list would overflow the stack.
+type Link = Option<NonNull<Node>>;
 
 // SAFETY: a node is the only way to its bytes, as a `Box<[u8]>` would be.
 unsafe impl Send for Node {}
@@ -188,69 +192,80 @@ impl Node {
 ///
 /// It is made from one buffer, an array or an iterator, and allocates nothing.
 #[derive(Default)]
-pub struct Buffers(Option<Box<Node>>);
+pub struct Buffers(Link);
+
+// SAFETY: a list owns its nodes, as their boxes did.
+unsafe impl Send for Buffers {}
+// SAFETY: as above.
+unsafe impl Sync for Buffers {}
 
 impl Buffers {
     /// Whether there is none left.
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
     #[inline(always)]
     fn nodes(&self) -> impl Iterator<Item = &Node> {
-        std::iter::successors(self.0.as_deref(), |node| node.next.as_deref())
+        // SAFETY: the list owns every node that it links, and is borrowed.
+        let follow = |link: Link| link.map(|node| unsafe { node.as_ref() });
+        std::iter::successors(follow(self.0), move |node| follow(node.next))
+    }
+
+    /// Runs `visit` on each node, and returns the last.
+    #[inline(always)]
+    fn walk(&mut self, mut visit: impl FnMut(&mut Node)) -> Option<&mut Node> {
+        let mut link = self.0?;
+        loop {
+            // SAFETY: the list owns every node that it links, and is borrowed exclusively.
+            let node = unsafe { link.as_mut() };
+            visit(node);
+            match node.next {
+                Some(next) => link = next,
+                None => return Some(node),
+            }
+            std::hint::cold_path();
+        }
     }
 
     /// Puts all of `front` before these.
     #[inline(always)]
     pub(crate) fn prepend(&mut self, mut front: Self) {
-        let mut end = &mut front.0;
-        while let Some(node) = end {
-            end = &mut node.next;
+        if let Some(last) = front.walk(|_| ()) {
+            last.next = self.0;
+            self.0 = front.0.take();
         }
-        *end = self.0.take();
-        self.0 = front.0.take();
     }
 
     /// The SGE of the one buffer, if there is exactly one.
     #[inline(always)]
     pub(crate) fn sole_sge(&self, extent: Extent) -> Option<Sge> {
-        let node = self.0.as_ref().filter(|node| node.next.is_none())?;
-        Some(node.sge(extent))
+        let node = self.nodes().next()?;
+        node.next.is_none().then(|| node.sge(extent))
     }
 
-    /// The SGEs of the first buffers, and the count of all.
-    #[inline(always)]
-    pub(crate) fn sges(&self, extent: Extent) -> ([Sge; MAX_SGES], usize) {
-        let (mut sges, mut count) = ([Sge::default(); MAX_SGES], 0);
-        for node in self.nodes() {
-            if let Some(sge) = sges.get_mut(count) {
-                *sge = node.sge(extent);
-            }
-            count += 1;
+    /// Fills `sges` from the first buffers, and returns the count of all.
+    pub(crate) fn describe(&self, sges: &mut [Sge], extent: Extent) -> usize {
+        for (sge, node) in sges.iter_mut().zip(self.nodes()) {
+            *sge = node.sge(extent);
         }
-        (sges, count)
+        self.nodes().count()
     }
 
     /// Shares out a message's `length`, which comes from a CQE and may exceed the capacity.
     #[inline(always)]
     pub(crate) fn set_received(&mut self, mut length: u32) {
-        let mut link = &mut self.0;
-        while let Some(node) = link {
+        self.walk(|node| {
             node.length = length.min(node.capacity);
             length -= node.length;
-            link = &mut node.next;
-        }
+        });
     }
 
-    /// The boxes' own drop would recurse as deep as the list is long.
     #[cold]
     #[inline(never)]
-    fn free(mut rest: Option<Box<Node>>) {
-        while let Some(mut node) = rest {
-            rest = node.next.take();
-        }
+    fn free(mut self) {
+        self.by_ref().for_each(drop);
     }
 }
 
@@ -259,7 +274,8 @@ impl Iterator for Buffers {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Buffer> {
-        let mut first = self.0.take()?;
+        // SAFETY: each link was a box, and the next line takes this one out of the list.
+        let mut first = unsafe { Box::from_raw(self.0?.as_ptr()) };
         self.0 = first.next.take();
         Some(Buffer(first))
     }
@@ -268,8 +284,8 @@ impl Iterator for Buffers {
 impl Drop for Buffers {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.0.is_some() {
-            Self::free(self.0.take());
+        if !self.is_empty() {
+            Self(self.0.take()).free();
         }
     }
 }
@@ -277,7 +293,7 @@ impl Drop for Buffers {
 impl From<Buffer> for Buffers {
     #[inline(always)]
     fn from(buffer: Buffer) -> Self {
-        Self(Some(buffer.0))
+        Self(Some(Box::leak(buffer.0).into()))
     }
 }
 
@@ -291,11 +307,11 @@ impl<const N: usize> From<[Buffer; N]> for Buffers {
 impl FromIterator<Buffer> for Buffers {
     #[inline(always)]
     fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
-        let mut list = Self::default();
-        let mut end = &mut list.0;
-        for Buffer(node) in buffers {
-            end = &mut end.insert(node).next;
-        }
+        let (mut reversed, mut list) = (Self::default(), Self::default());
+        buffers
+            .into_iter()
+            .for_each(|buffer| reversed.prepend(buffer.into()));
+        reversed.for_each(|buffer| list.prepend(buffer.into()));
         list
     }
 }

@@ -1,6 +1,7 @@
 //! Completion queues, and the three ways to get at what is in them.
 
-use std::collections::VecDeque;
+mod burst;
+
 use std::fmt::{self, Debug, Formatter};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
@@ -9,12 +10,10 @@ use std::time::Duration;
 use qedr_ring::{Arm, BadCqe};
 use qedr_uverbs_abi::CompEventDesc;
 
+use self::burst::Burst;
 use crate::channel::{Channel, Deadline};
-use crate::raw::{self, CqOptions};
-use crate::{Completion, Context, Error, EventSource, Result, ledger};
-
-/// Completions that share one turn at the lock and one doorbell.
-const BURST: usize = 64;
+use crate::raw::{self, CqOptions, Threading};
+use crate::{Completion, Context, Error, EventSource, Result};
 
 /// A completion queue. It may be polled on one thread while its queue pairs post on others.
 ///
@@ -23,7 +22,7 @@ pub struct Cq {
     handle: CqHandle,
     /// Taken from the ring and not yet handed out. No code of the caller's runs
     /// under the ring's lock, so it is free to create and drop queue pairs.
-    ready: VecDeque<Completion>,
+    ready: Burst,
     channel: Channel,
     source: EventSource,
 }
@@ -49,7 +48,9 @@ impl Context {
             return Err(Error::invalid("create a CQ", reason));
         }
         let channel = Channel::new(context.raw.create_completion_channel()?)?;
-        let (source, options) = context.new_source();
+        let (source, mut options) = context.new_source();
+        // SAFETY: polling and arming borrow the one `Cq` exclusively.
+        options.threading = unsafe { Threading::single() };
         let events = CqOptions {
             channel: Some(channel.as_fd()),
             vector,
@@ -57,7 +58,7 @@ impl Context {
         let raw = raw::Cq::create(&context.raw, depth, events, options)?;
         Ok(Cq {
             handle: CqHandle { raw },
-            ready: VecDeque::with_capacity(BURST),
+            ready: Burst::new(),
             channel,
             source,
         })
@@ -85,24 +86,8 @@ impl Cq {
     /// A bad CQE is reported once, and the next poll carries on behind it.
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>, BadCqe> {
-        if self.ready.is_empty() && !self.handle.raw.is_empty() {
-            self.refill()?;
-        }
-        Ok(self.ready.pop_front())
-    }
-
-    #[inline(never)]
-    fn refill(&mut self) -> Result<usize, BadCqe> {
-        self.handle.raw.poll(
-            BURST,
-            #[inline(always)]
-            |raw| {
-                // SAFETY: only `Qp` and `Srq` attach to this queue, and they post through
-                // their ledgers. The poll holds the lock, and gives each completion once.
-                let (id, buffers) = unsafe { ledger::redeem(&raw) };
-                self.ready.push_back(Completion { id, buffers, raw });
-            },
-        )
+        // SAFETY: only `Qp` and `Srq` attach to this queue, and they post through their ledgers.
+        unsafe { self.ready.next(&self.handle.raw) }
     }
 
     /// Like [`poll`](Self::poll), but after `None` the queue's

@@ -14,6 +14,7 @@ use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use qedr_ring::hsi::limits::MAX_SGES;
 use qedr_ring::{PostError, Sge};
 
 use crate::Buffers;
@@ -40,6 +41,11 @@ struct Slot {
 unsafe impl Sync for Slot {}
 
 impl Slot {
+    #[inline(always)]
+    fn is_vacant(&self) -> bool {
+        self.serial.load(Acquire) == VACANT
+    }
+
     /// # Safety
     ///
     /// The slot is full, the card has let go of its buffers, and no other thread is emptying it.
@@ -128,11 +134,6 @@ impl Ledger {
         unsafe { &*self.address_of(serial) }
     }
 
-    #[inline(always)]
-    fn is_vacant(&self, serial: u64) -> bool {
-        self.slot(serial).serial.load(Acquire) == VACANT
-    }
-
     /// Keeps `buffers`, and has `stage` queue a request with the given raw id and
     /// SGEs. If that fails, nothing has changed.
     #[inline(always)]
@@ -141,15 +142,17 @@ impl Ledger {
         id: u64,
         buffers: Buffers,
         extent: Extent,
-        mut stage: impl FnMut(u64, &[Sge]) -> Result<(), PostError>,
+        stage: impl FnOnce(u64, &[Sge]) -> Result<(), PostError>,
     ) -> Result<(), (PostError, Buffers)> {
         let serial = self.next;
-        if !self.is_vacant(serial) {
+        let address = self.address_of(serial);
+        // SAFETY: that is one of the table's slots.
+        let slot = unsafe { &*address };
+        if !slot.is_vacant() {
             std::hint::cold_path();
             return Err((PostError::QueueFull { depth: self.depth }, buffers));
         }
-        let raw_id = self.address_of(serial).expose_provenance() as u64;
-        let slot = self.slot(serial);
+        let raw_id = address.expose_provenance() as u64;
         let fill = |buffers| {
             // SAFETY: no poller touches the loan of a vacant slot.
             unsafe {
@@ -159,18 +162,22 @@ impl Ledger {
             };
             slot.serial.store(serial, Release);
         };
-        // The usual request gets a copy of `stage` that has no loops.
+        // The usual requests get copies of `stage` that have no loops.
         let staged = if let Some(sge) = buffers.sole_sge(extent) {
             fill(buffers);
             stage(raw_id, &[sge])
-        } else {
-            let (sges, count) = buffers.sges(extent);
+        } else if buffers.is_empty() {
             fill(buffers);
-            sges.get(..count).map_or(
-                Err(PostError::TooManySges(count)),
-                #[inline(always)]
-                |sges| stage(raw_id, sges),
-            )
+            stage(raw_id, &[])
+        } else {
+            std::hint::cold_path();
+            let mut sges = [Sge::default(); MAX_SGES];
+            let count = buffers.describe(&mut sges, extent);
+            fill(buffers);
+            match sges.get(..count) {
+                Some(sges) => stage(raw_id, sges),
+                None => Err(PostError::TooManySges(count)),
+            }
         };
         if let Err(reason) = staged {
             std::hint::cold_path();
@@ -210,7 +217,7 @@ impl Ledger {
     /// Moves on to a vacant slot.
     #[inline(always)]
     pub(crate) fn seek(&mut self) {
-        while !self.is_vacant(self.next) {
+        while !self.slot(self.next).is_vacant() {
             self.skip();
         }
     }
@@ -256,7 +263,7 @@ impl Ledger {
         let newest_first =
             (1..=self.slots.len() as u64).map(|age| self.slot(self.next.wrapping_sub(age)));
         for slot in newest_first.chain(self.retired.iter().flatten()) {
-            if self.released && slot.serial.load(Acquire) != VACANT {
+            if self.released && !slot.is_vacant() {
                 // SAFETY: the slot is full, and the caller of `release` vouched for the rest.
                 buffers.prepend(unsafe { slot.empty() }.buffers);
             }

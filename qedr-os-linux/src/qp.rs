@@ -10,8 +10,8 @@ use crate::ledger::Ledger;
 use crate::raw::{self, Capacity, QpKind, Receiver, Sender};
 use crate::srq::SharedSrq;
 use crate::{
-    Buffers, Context, CqHandle, Endpoint, EventSource, Pd, ReceiveBatch, Rejected, Request, Result,
-    Route, SendBatch, Srq, XrcDomain,
+    Buffers, Context, CqHandle, Endpoint, Error, EventSource, Pd, ReceiveBatch, Rejected, Request,
+    Result, Route, SendBatch, Srq, XrcDomain,
 };
 
 /// One end of a connection.
@@ -25,6 +25,7 @@ pub struct Qp {
     sends: Ledger,
     receives: Ledger,
     source: EventSource,
+    is_new: bool,
     _parent: Parent,
 }
 
@@ -190,6 +191,7 @@ impl Qp {
             receives: Ledger::ordered(raw.capacity().receive_depth),
             raw,
             source,
+            is_new: true,
             _parent: parent,
         }
     }
@@ -222,7 +224,17 @@ impl Qp {
     /// Makes it ready to exchange messages with `peer`. Give it the same
     /// `route` as [`endpoint`](Self::endpoint) had. A queue pair connects once.
     pub fn connect(&mut self, route: &Route, peer: &Endpoint) -> Result<()> {
-        route.start(&self.raw, peer)
+        if !self.is_new {
+            let reason = "it has been connected or disconnected before";
+            return Err(Error::refused(
+                crate::route::OPERATION,
+                libc::EISCONN,
+                reason,
+            ));
+        }
+        route.start(&self.raw, peer)?;
+        self.is_new = false;
+        Ok(())
     }
 
     /// Puts it in the error state, for good. Each outstanding request then
@@ -230,6 +242,7 @@ impl Qp {
     ///
     /// The card flushes nothing from a queue pair that was never connected.
     pub fn disconnect(&mut self) -> Result<()> {
+        self.is_new = false;
         self.raw.modify(&ModifyQp {
             attr_mask: qp_attr::STATE,
             qp_state: qp_state::ERR,

@@ -113,7 +113,10 @@ impl<'a> Request<'a> {
             Extent::Length,
             #[inline(always)]
             |raw_id, sges| {
-                let payload = inline.map_or(Payload::Sges(sges), Payload::Inline);
+                let payload = match inline {
+                    Some(bytes) => Payload::Inline(bytes),
+                    None => Payload::Sges(sges),
+                };
                 let request = SendRequest::new(raw_id, operation, payload)
                     .signaled(signaled)
                     .fenced(fenced)
@@ -123,7 +126,7 @@ impl<'a> Request<'a> {
                 unsafe { queue.stage(&request) }
             },
         );
-        lent.map_err(Rejected::by(Side::Send))
+        lent.map_err(|refusal| Rejected::new(Side::Send, refusal))
     }
 }
 
@@ -143,8 +146,8 @@ pub struct Rejected {
 
 impl Rejected {
     #[inline(always)]
-    pub(crate) fn by(side: Side) -> impl FnOnce((PostError, Buffers)) -> Self {
-        move |(reason, buffers)| Self {
+    pub(crate) fn new(side: Side, (reason, buffers): (PostError, Buffers)) -> Self {
+        Self {
             side,
             reason: Some(reason),
             buffers,

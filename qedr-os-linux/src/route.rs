@@ -9,7 +9,7 @@ use crate::context::PORT;
 use crate::endpoint::MAX_NUMBER;
 use crate::{Context, Endpoint, Error, Gid, Mtu, Result, raw};
 
-const OPERATION: &str = "connect the QP";
+pub(crate) const OPERATION: &str = "connect the QP";
 
 /// The retry counts have 3 bits, and the timers 5.
 const MAX_RETRIES: u8 = 7;
@@ -83,13 +83,6 @@ impl Route {
     /// The kernel leaves out the attributes that an XRC queue pair has no use for.
     pub(crate) fn start(&self, qp: &raw::Qp, peer: &Endpoint) -> Result<()> {
         self.check(peer)?;
-        if qp.query(qp_attr::STATE)?.qp_state != qp_state::INIT {
-            return Err(Error::refused(
-                OPERATION,
-                libc::EISCONN,
-                "it has been connected or disconnected before",
-            ));
-        }
         qp.modify(&ModifyQp {
             attr_mask: qp_attr::STATE
                 | qp_attr::AV

@@ -65,8 +65,7 @@ impl Srq {
     ) -> Result<Self> {
         let context = pd.context().shared();
         let (source, mut options) = context.new_source();
-        // SAFETY: posting borrows the `Srq` exclusively. Creating a queue pair, the queue's only
-        // other use, borrows it too, and those uses take turns under a mutex of their own.
+        // SAFETY: posting borrows the one `Srq` exclusively.
         options.threading = unsafe { Threading::single() };
         let target = xrc.map(|(domain, cq)| XrcTarget {
             domain: domain.handle(),
@@ -105,24 +104,41 @@ impl Srq {
         self.0.raw.set_limit(limit)
     }
 
-    /// Posts one receive into up to four buffers, whose completion will carry
-    /// `id`. The queue has no doorbell, so there is nothing to gain by a batch.
+    /// Posts one receive into up to four buffers, whose completion will carry `id`.
     #[inline(always)]
     pub fn receive(&mut self, id: u64, buffers: impl Into<Buffers>) -> Result<(), Rejected> {
+        self.receive_all(&mut std::iter::once((id, buffers)))
+    }
+
+    /// Posts each id and its buffers, and tells the card once. If one is
+    /// rejected, those before it are posted and those after it stay in `receives`.
+    #[inline(always)]
+    pub fn receive_all(
+        &mut self,
+        receives: &mut impl Iterator<Item = (u64, impl Into<Buffers>)>,
+    ) -> Result<(), Rejected> {
         // SAFETY: this is the one `Srq`, and it is borrowed exclusively. The queue stays where it is.
         let (ledger, mut queue) = unsafe { (&mut *self.0.ledger.get(), self.0.raw.queue()) };
-        ledger.seek();
-        let lent = ledger.lend(
-            id,
-            buffers.into(),
-            Extent::Capacity,
-            #[inline(always)]
-            |raw_id, sges| {
-                // SAFETY: the ledger keeps the buffers until the card has let go of them.
-                unsafe { queue.post(raw_id, sges) }
-            },
-        );
-        lent.map_err(Rejected::by(Side::Receive))
+        let mut result = Ok(());
+        for (id, buffers) in receives {
+            ledger.seek();
+            let lent = ledger.lend(
+                id,
+                buffers.into(),
+                Extent::Capacity,
+                #[inline(always)]
+                |raw_id, sges| {
+                    // SAFETY: the ledger keeps the buffers until the card has let go of them.
+                    unsafe { queue.stage(raw_id, sges) }
+                },
+            );
+            if let Err(refusal) = lent {
+                result = Err(Rejected::new(Side::Receive, refusal));
+                break;
+            }
+        }
+        queue.publish();
+        result
     }
 
     /// Destroys it, and returns the buffers that no completion will bring back.

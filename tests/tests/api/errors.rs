@@ -193,11 +193,12 @@ fn a_post_names_what_it_lacks() {
         );
 
         let mut srq = host.pd.create_srq(1, 1).unwrap();
-        srq.receive(0, host.tagged(3)).unwrap();
+        let mut receives = [3, 4, 5].map(|tag| (0, host.tagged(tag))).into_iter();
         assert_eq!(
-            tags(srq.receive(0, host.tagged(4)).unwrap_err().into_buffers()),
+            tags(srq.receive_all(&mut receives).unwrap_err().into_buffers()),
             [4]
         );
+        assert_eq!(tags(receives.map(|(_, buffer)| buffer)), [5]);
         assert_eq!(tags(srq.destroy().unwrap()), [3]);
     });
 }
