@@ -16,7 +16,7 @@ def exit_unless_guest_answers() -> None:
     try:
         GUEST.run("true", seconds=10)
     except Failure:
-        sys.exit(f"The guest is gone.\n{CARD_LOG.read_text()[-1000:]}\n{(BUILD / 'vm/console.log').read_text()}")
+        sys.exit(f"The guest hangs.\n{(BUILD / 'vm/console.log').read_text()}")
 
 
 def passes(check: Check) -> bool:
