@@ -5,7 +5,7 @@ CROSS_CPUS ?= s390x aarch64
 C_TARGET ?=
 
 bare_workspace := --manifest-path tests/bare/Cargo.toml
-bare_build := $(bare_workspace) --locked --target-dir target/bare
+bare_build := $(bare_workspace) --target-dir target/bare
 
 .PHONY: bare bare-images bare-c bare-porting bare-lint bare-tools c-api c-header cross
 bare: bare-images bare-c bare-porting

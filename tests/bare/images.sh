@@ -22,7 +22,7 @@ fail() {
 }
 
 build_image() {
-    DEFMT_LOG=info scripts/cross "$target" "${CARGO:-cargo}" build --quiet --locked --release \
+    DEFMT_LOG=info scripts/cross "$target" "${CARGO:-cargo}" build --quiet --release \
         --manifest-path tests/bare/Cargo.toml --target-dir "$build" -p qedr-images --bin "$@"
 }
 
