@@ -15,6 +15,8 @@ pub struct Buffer<'a, C: ControlPlane> {
     size: usize,
 }
 
+describe!(Buffer<>, size: size);
+
 impl<C: ControlPlane> Device<'_, C> {
     /// Takes a buffer whose pages may lie anywhere.
     pub fn create_buffer(&self, size: usize) -> Result<Buffer<'_, C>, MemoryError> {

@@ -56,6 +56,8 @@ pub struct Cq<'a, C: ControlPlane> {
     memory: ManuallyDrop<QueueMemory<'a, Entry<'static>>>,
 }
 
+describe!(Cq<>, icid: icid);
+
 impl<C: ControlPlane> Device<'_, C> {
     /// Creates a completion queue.
     pub fn create_cq(&self, settings: &CqSettings) -> Result<Cq<'_, C>, Error<C::Error>> {

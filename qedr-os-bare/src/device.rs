@@ -43,6 +43,8 @@ pub struct Device<'a, C: ControlPlane> {
     serial: AtomicU32,
 }
 
+describe!(Device<>, dpi: dpi);
+
 impl<'a, C: ControlPlane> Device<'a, C> {
     /// Starts RDMA on the card behind `control`.
     pub fn open(

@@ -41,6 +41,25 @@ macro_rules! log {
     };
 }
 
+/// Implements `Debug`, and defmt's `Format`, by the one number that names an object.
+macro_rules! describe {
+    ($name:ident<$($extra:ident)?>, $label:ident: $($field:ident).+) => {
+        impl<C: ControlPlane, $($extra)?> core::fmt::Debug for $name<'_, C, $($extra)?> {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                let mut object = f.debug_struct(stringify!($name));
+                object.field(stringify!($label), &self.$($field).+).finish_non_exhaustive()
+            }
+        }
+
+        #[cfg(all(feature = "defmt", target_os = "none"))]
+        impl<C: ControlPlane, $($extra)?> defmt::Format for $name<'_, C, $($extra)?> {
+            fn format(&self, f: defmt::Formatter<'_>) {
+                defmt::write!(f, "{=str}({})", stringify!($name), self.$($field).+);
+            }
+        }
+    };
+}
+
 mod bar;
 mod buffer;
 #[cfg(feature = "c-api")]

@@ -40,6 +40,8 @@ pub struct Qp<'a, C: ControlPlane> {
     holdings: ManuallyDrop<Holdings<'a>>,
 }
 
+describe!(Qp<>, number: ids.number);
+
 impl<C: ControlPlane> Qp<'_, C> {
     /// Destroys the queue pair. `cqs` must include those that it completes on,
     /// and its completions there are forgotten.

@@ -61,6 +61,8 @@ pub struct Region<'a, C: ControlPlane, M = Buffer<'a, C>> {
     memory: ManuallyDrop<M>,
 }
 
+describe!(Region<M>, key: key);
+
 impl<C: ControlPlane> Device<'_, C> {
     /// Takes a buffer of `size` bytes from the arena, and registers it.
     pub fn create_region(
@@ -211,6 +213,8 @@ impl<C: ControlPlane> Region<'_, C> {
 /// control command. Its key and addresses are those of the last [`map`](Self::map).
 #[must_use = "a region that is dropped keeps its key and its page list"]
 pub struct FastRegion<'a, C: ControlPlane>(Region<'a, C, ()>);
+
+describe!(FastRegion<>, key: key);
 
 impl<C: ControlPlane> FastRegion<'_, C> {
     /// Lists `pages` under a new key, and returns the request that makes that key

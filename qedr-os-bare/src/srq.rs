@@ -57,6 +57,8 @@ pub struct Srq<'a, C: ControlPlane> {
     holdings: ManuallyDrop<Holdings<'a>>,
 }
 
+describe!(Srq<>, number: number);
+
 impl<C: ControlPlane> Device<'_, C> {
     /// Creates a shared receive queue for reliable connections that complete
     /// their receives on any of `cqs`.
