@@ -33,8 +33,10 @@ bare-lint:
 	$(CARGO) fmt --check $(bare_workspace) -p qedr-bare-tools -p qedr-cards -p qedr-images
 	$(CARGO) clippy --quiet -p qedr-os-bare --features c-api -- -D warnings
 	$(CARGO) clippy --quiet $(bare_build) -p qedr-cards -- -D warnings
-	scripts/cross $(firstword $(BARE_TARGETS)) \
-	    $(CARGO) clippy --quiet $(bare_build) -p qedr-images --features tour -- -D warnings
+	for images in '--bins' '--bin tour --features tour'; do \
+	    scripts/cross $(firstword $(BARE_TARGETS)) \
+	        $(CARGO) clippy --quiet $(bare_build) -p qedr-images $$images -- -D warnings || exit; \
+	done
 
 # Leaves include/, lib/ and lib/pkgconfig/ in target/c-api, which can be moved anywhere.
 c-api:

@@ -5,19 +5,25 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use qedr_os_bare::Page;
-use qedr_testbed::{Settings, Step, TOUR_PAGES, Testbed};
+use qedr_testbed::{Fault, Settings, Step, TOUR_PAGES, Testbed};
 
 pub(crate) fn run() -> Result<ExitCode> {
-    let mut memory = vec![Page::ZERO; TOUR_PAGES];
-    let mut steps = Vec::new();
-    let result = Testbed::new(&mut memory, &Settings::default())
-        .and_then(|testbed| testbed.tour(|step| steps.push(step)));
+    let (steps, result) = tour();
     match print(&mut io::stdout().lock(), &steps, result.is_ok()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => result
             .map(|()| ExitCode::SUCCESS)
             .with_context(|| format!("step {} of the demo failed", steps.len() + 1)),
     }
+}
+
+/// The steps that succeeded, and how the tour ended.
+fn tour() -> (Vec<Step>, Result<(), Fault>) {
+    let mut memory = vec![Page::ZERO; TOUR_PAGES];
+    let mut steps = Vec::new();
+    let result = Testbed::new(&mut memory, &Settings::default())
+        .and_then(|testbed| testbed.tour(|step| steps.push(step)));
+    (steps, result)
 }
 
 fn print(out: &mut impl Write, steps: &[Step], finished: bool) -> io::Result<()> {
@@ -58,4 +64,24 @@ fn print(out: &mut impl Write, steps: &[Step], finished: bool) -> io::Result<()>
         )?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_report_names_the_cards_as_software_and_claims_only_a_finished_tour() {
+        let (steps, result) = tour();
+        result.unwrap();
+        let report = |finished| {
+            let mut text = Vec::new();
+            print(&mut text, &steps, finished).unwrap();
+            String::from_utf8(text).unwrap()
+        };
+        for word in ["SOFTWARE", "inline", "XRC SRQ", "direct push", "intact"] {
+            assert!(report(true).contains(word), "{word}");
+        }
+        assert!(!report(false).contains("intact"));
+    }
 }

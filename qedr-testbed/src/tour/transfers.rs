@@ -86,7 +86,7 @@ fn atomic(
     old: u64,
     new: u64,
 ) -> Result<usize, Fault> {
-    let mut word = old.to_le_bytes();
+    let mut word = old.to_ne_bytes();
     tour.far.region.write(WORD, &word)?;
     tour.request(
         operation,
@@ -95,7 +95,7 @@ fn atomic(
     for (end, expected) in [(&tour.near, old), (&tour.far, new)] {
         end.region.read(WORD, &mut word)?;
         Fault::unless(
-            u64::from_le_bytes(word) == expected,
+            u64::from_ne_bytes(word) == expected,
             "an atomic left the wrong value",
         )?;
     }
