@@ -1,8 +1,7 @@
 //! Appending WQEs to a ring whose pages may be scattered.
 //!
-//! Nearly every WQE fits before the next gap in memory and before the oldest
-//! unfinished WQE. One bound covers both, so the usual append is one comparison
-//! and plain stores. A WQE that crosses a gap is built aside and copied in.
+//! Nearly every WQE fits before the next gap in memory, so the usual append is one
+//! comparison and plain stores. A WQE that crosses a gap is built aside and copied in.
 
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
@@ -37,7 +36,7 @@ pub(crate) struct Chain<P> {
     ring: ElementRing<P>,
     /// The next element to write; at most the ring's length.
     head: u32,
-    /// The elements from `head` up to here are free and consecutive in memory.
+    /// The elements from `head` up to here are consecutive in memory, and within the last claim.
     stop: u32,
 }
 
@@ -55,7 +54,7 @@ impl<P: Pages> Chain<P> {
         &self.ring
     }
 
-    /// Whether `size` elements are known to be free and consecutive.
+    /// Whether `size` elements are consecutive, and within the last claim.
     #[inline(always)]
     pub(crate) fn fits(&self, size: u32) -> bool {
         self.head.wrapping_add(size) <= self.stop
@@ -68,7 +67,7 @@ impl<P: Pages> Chain<P> {
             .wrap(oldest.wrapping_add(self.ring.len()).wrapping_sub(head))
     }
 
-    /// Notes that `free` elements are free, and checks that `size` of them are.
+    /// Allows appends of up to `free` elements, and checks that `size` is within that.
     pub(crate) fn claim(&mut self, size: u32, free: u32) -> Result<(), PostError> {
         self.head = self.ring.wrap(self.head);
         self.stop = self

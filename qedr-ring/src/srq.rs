@@ -39,10 +39,12 @@ impl Load {
         Self(requests.wrapping_add(sges << Self::SGE_SHIFT))
     }
 
+    #[inline(always)]
     const fn requests(self) -> u32 {
         self.0 & MAX_QUEUE_DEPTH
     }
 
+    #[inline(always)]
     const fn elements(self) -> u32 {
         (self.0 >> Self::SGE_SHIFT).wrapping_add(self.requests())
     }
@@ -118,8 +120,9 @@ pub struct SharedReceiveQueue<'a, H: Hal> {
     /// Requests and elements written, published or not.
     requests: u32,
     elements: u32,
-    /// How far `requests` may go before the completers must be asked again.
-    limit: u32,
+    /// How far they may go before the completers must be asked again.
+    request_limit: u32,
+    element_limit: u32,
     depth: u32,
 }
 
@@ -146,7 +149,9 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             next_ticket: 0,
             requests: 0,
             elements: 0,
-            limit: 0,
+            request_limit: 0,
+            element_limit: 0,
+
             depth: shape.depth(),
         })
     }
@@ -174,6 +179,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         self.load().requests()
     }
 
+    #[inline(always)]
     fn load(&self) -> Load {
         let counters = self.slots.counters();
         let completed = counters
@@ -215,9 +221,14 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             return Err(PostError::TooManySges(sges.len()));
         }
         let size = HEADER_ELEMENTS.wrapping_add(sges.len() as u32);
-        if self.requests == self.limit || !self.chain.fits(size) {
-            path.require_full()?;
+        if self.requests == self.request_limit
+            || size > self.element_limit.wrapping_sub(self.elements)
+        {
             self.make_room(size)?;
+        }
+        if !self.chain.fits(size) {
+            path.require_full()?;
+            self.chain.claim(size, self.chain.ring().len())?;
         }
         let ticket = self.take_slot(id, Load::new(1, sges.len() as u32));
         let header = SrqHeader {
@@ -254,19 +265,23 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         Ok(())
     }
 
-    /// Takes back the space of the requests that have completed.
+    /// Takes back the space of the requests that have completed. A queue that is
+    /// kept full comes here for each request, so it is on the quick path too.
+    #[inline(always)]
     fn make_room(&mut self, size: u32) -> Result<(), PostError> {
         let load = self.load();
-        self.limit = self
+        let free = self.chain.ring().len().saturating_sub(load.elements());
+        self.request_limit = self
             .requests
             .wrapping_add(self.depth.saturating_sub(load.requests()));
-        if self.requests == self.limit {
+        self.element_limit = self.elements.wrapping_add(free);
+        if self.requests == self.request_limit {
             return Err(PostError::QueueFull { depth: self.depth });
         }
-        self.chain.claim(
-            size,
-            self.chain.ring().len().saturating_sub(load.elements()),
-        )
+        if size > free {
+            return Err(PostError::RingFull { needed: size, free });
+        }
+        Ok(())
     }
 
     /// The search ends, because fewer requests are outstanding than there are slots.

@@ -33,9 +33,12 @@ pub(crate) struct WorkQueue<'a, H: Hal, T> {
     shadow: Producer<'a, T>,
     /// Requests written, published or not.
     staged: u32,
-    /// How far `staged` may go before the completing half must be asked again.
-    limit: u32,
     depth: u32,
+    /// The ring has room for `depth` WQEs of this many elements.
+    usual_size: u32,
+    /// The count after the last larger WQE. Until that completes, the depth
+    /// does not vouch for room in the ring, and elements are counted.
+    counting_until: Option<u32>,
 }
 
 impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
@@ -49,6 +52,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         let bell = QueueBell::new(hal, doorbell)?;
         let (shadow, consumer) = shadow::split(storage, depth)?;
         bell.record(0);
+        let usual_size = ring.len().checked_div(depth).unwrap_or(0);
         let chain = Chain::new(ring);
         Ok((
             Self {
@@ -56,8 +60,9 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
                 chain,
                 shadow,
                 staged: 0,
-                limit: 0,
                 depth,
+                usual_size,
+                counting_until: None,
             },
             consumer,
         ))
@@ -88,6 +93,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         self.shadow.read(count)
     }
 
+    #[inline(always)]
     pub(crate) fn outstanding(&self) -> u32 {
         self.staged.wrapping_sub(self.completed())
     }
@@ -106,33 +112,39 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         size: u32,
         fill: impl FnOnce(ElementWriter),
     ) -> Result<(), PostError> {
-        if self.staged == self.limit || !self.chain.fits(size) {
+        if self.outstanding() >= self.depth || size > self.usual_size || !self.chain.fits(size) {
             path.require_full()?;
             self.make_room(size)?;
         }
         let count = self.staged;
         // SAFETY: there is room in the chain, and the caller vouched for the rest.
         let start = unsafe { self.chain.append(path, self.bell.hal(), size, fill) };
-        // SAFETY: `count` is unpublished, and short of `limit`.
+        // SAFETY: `count` is unpublished, and less than the depth ahead of those completed.
         unsafe { self.shadow.write(count, Slot::new(id, start, detail)) };
         self.staged = count.wrapping_add(1);
         Ok(())
     }
 
-    /// Takes back the space of the requests that have completed.
+    /// Finds out whether a WQE of `size` elements has room, and how far the quick path may go.
     #[inline(never)]
     fn make_room(&mut self, size: u32) -> Result<(), PostError> {
         let completed = self.completed();
-        self.limit = completed.wrapping_add(self.depth);
-        if self.staged == self.limit {
+        if self.staged.wrapping_sub(completed) >= self.depth {
             return Err(PostError::QueueFull { depth: self.depth });
         }
-        let free = if completed == self.staged {
-            self.ring().len()
-        } else {
+        let oversized = size > self.usual_size;
+        self.counting_until
+            .take_if(|until| completed.wrapping_sub(*until).cast_signed() >= 0);
+        let free = if completed != self.staged && (oversized || self.counting_until.is_some()) {
             self.chain.free_before(self.slot(completed).start())
+        } else {
+            self.ring().len()
         };
-        self.chain.claim(size, free)
+        self.chain.claim(size, free)?;
+        if oversized {
+            self.counting_until = Some(self.staged.wrapping_add(1));
+        }
+        Ok(())
     }
 
     /// Lets the completing half see what is staged. This precedes the doorbell,
@@ -156,7 +168,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         self.shadow.restart(consumer)?;
         self.chain.rewind(0);
         self.staged = 0;
-        self.limit = 0;
+        self.counting_until = None;
         self.bell.record(0);
         Ok(())
     }

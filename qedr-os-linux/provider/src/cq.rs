@@ -14,7 +14,7 @@ use crate::device::driver_of;
 use crate::domain::{self, Pd};
 use crate::object::{self, Private, Users, await_acknowledgements, destroyed};
 use crate::sys::*;
-use crate::work_completion::{bad_cqe, work_completion};
+use crate::work_completion::{bad_cqe, logged_status, work_completion};
 
 const CREATE: &str = "create a CQ";
 
@@ -184,7 +184,7 @@ unsafe extern "C" fn poll_locked(cq: &raw::Cq, limit: c_int, mut out: *mut ibv_w
         |completion| {
             // SAFETY: a poll delivers at most `limit` completions.
             unsafe {
-                out.write(work_completion(&completion));
+                out.write(work_completion(&completion, logged_status(&completion)));
                 out = out.add(1);
             }
         },

@@ -9,25 +9,31 @@ use std::ffi::c_int;
 
 use qedr_os_linux::raw::{Lock, Threading};
 
+use qedr_ring::Completion;
+
 use crate::boundary::{self, invalid, only_known};
 use crate::cq::{self, Cq, Request};
 use crate::domain::Pd;
 use crate::object::Private;
 use crate::sys::*;
-use crate::work_completion::{bad_cqe, work_completion};
+use crate::work_completion::{bad_cqe, logged_status, work_completion};
 
 pub struct Session {
     lock: Lock<()>,
     /// Only the holder of `lock` touches it.
-    current: UnsafeCell<ibv_wc>,
+    current: UnsafeCell<Completion>,
 }
 
-/// A function that gives one field of the current completion.
+/// A function that works out one field of the current completion, other than its status.
 macro_rules! reader {
     ($field:ident) => {{
         unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> u32 {
             // SAFETY: the verbs contract, under which the caller has a session.
-            unsafe { (*Cq::of(cq).session.current.get()).$field }
+            work_completion(
+                unsafe { &*Cq::of(cq).session.current.get() },
+                IBV_WC_SUCCESS,
+            )
+            .$field
         }
         Some(read)
     }};
@@ -41,7 +47,7 @@ impl Session {
     pub fn new(threading: Threading) -> Self {
         Self {
             lock: Lock::new((), threading),
-            current: UnsafeCell::new(Zeroed::zeroed()),
+            current: UnsafeCell::default(),
         }
     }
 
@@ -145,25 +151,41 @@ unsafe extern "C" fn open_session(public: *mut ibv_cq_ex) -> c_int {
     error
 }
 
+/// # Safety
+///
+/// The verbs contract, under which the caller has a session.
+#[inline(always)]
+unsafe fn make_current(public: *mut ibv_cq_ex, completion: Completion) {
+    // SAFETY: these fields belong to the session.
+    unsafe {
+        (*public).wr_id = completion.id();
+        (*public).status = logged_status(&completion);
+        Cq::of(public).session.current.get().write(completion);
+    }
+}
+
 unsafe extern "C" fn next_poll(public: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract.
-    let cq = unsafe { Cq::of(public) };
-    let polled = cq.raw.poll_quietly(
-        1,
-        #[inline(always)]
-        |completion| {
-            let wc = work_completion(&completion);
-            // SAFETY: the caller has a session, and these fields belong to it.
-            unsafe {
-                ((*public).wr_id, (*public).status) = (wc.wr_id, wc.status);
-                cq.session.current.get().write(wc);
-            }
-        },
-    );
-    match polled {
+    unsafe {
+        if Cq::of(public).raw.try_poll_one(
+            #[inline(always)]
+            |completion| make_current(public, completion),
+        ) {
+            return 0;
+        }
+        next_poll_fully(public)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn next_poll_fully(public: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the verbs contract.
+    let cq = &unsafe { Cq::of(public) }.raw;
+    // SAFETY: as above.
+    match cq.poll_quietly(1, |completion| unsafe { make_current(public, completion) }) {
         Ok(0) => libc::ENOENT,
         Ok(_) => 0,
-        Err(fault) => bad_cqe(fault, cq.raw.bad_cqes()),
+        Err(fault) => bad_cqe(fault, cq.bad_cqes()),
     }
 }
 

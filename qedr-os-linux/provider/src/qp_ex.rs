@@ -9,7 +9,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::slice;
 
 use qedr_os_linux::raw::{self, Guard, SendQueue};
-use qedr_ring::{Operation, Payload, Protocol, Remote, Sge};
+use qedr_ring::{Opcode, Operation, Payload, Protocol, Remote, SendRequest, Sge};
 
 use crate::library::library;
 use crate::object::Private;
@@ -73,6 +73,13 @@ struct Pending {
     operation: Operation,
 }
 
+impl Pending {
+    #[inline(always)]
+    fn request<'a>(&self, payload: Payload<'a>) -> SendRequest<'a> {
+        request(self.id, self.flags, self.operation, payload).to_srq(self.srq_number)
+    }
+}
+
 #[derive(Default)]
 struct State {
     /// Held from the start of a batch to its end.
@@ -102,45 +109,51 @@ impl State {
         self.refused.get_or_insert((refusal, id));
     }
 
-    /// Stages the pending request.
+    /// Stages the pending request if it is the usual kind, and otherwise changes nothing.
     ///
     /// # Safety
     ///
     /// The program leaves the buffers to the card until the request completes.
     #[inline(always)]
+    unsafe fn try_stage(&mut self, payload: Payload<'_>) -> bool {
+        let (Some(queue), Some(pending)) = (&mut self.queue, &self.pending) else {
+            return false;
+        };
+        // Leaving atomics out frees the registers that their operands would take.
+        let staged = matches!(pending.operation.opcode(), Opcode::Send | Opcode::Write | Opcode::Read)
+            // SAFETY: by the caller's promise.
+            && unsafe { queue.try_stage(&pending.request(payload)) };
+        if staged {
+            self.pending = None;
+        }
+        staged
+    }
+
+    /// Stages the pending request, or notes why not.
+    ///
+    /// # Safety
+    ///
+    /// As for [`try_stage`](Self::try_stage).
+    #[inline(never)]
     unsafe fn stage(&mut self, payload: Result<Payload<'_>, Refusal>) {
-        let (Some(queue), Some(pending)) = (&mut self.queue, self.pending.take()) else {
+        let (Some(pending), Some(queue)) = (self.pending.take(), &mut self.queue) else {
             return self.refuse(Refusal::Malformed("data was set outside a request"), 0);
         };
-        let Pending {
-            id,
-            flags,
-            srq_number,
-            operation,
-        } = pending;
-        let staged = match payload {
-            // SAFETY: by the caller's promise.
-            Ok(payload) => unsafe {
-                queue.stage(&request(id, flags, operation, payload).to_srq(srq_number))
-            },
-            Err(refusal) => return self.refuse(refusal, id),
-        };
-        if let Err(error) = staged {
-            self.refuse(error.into(), id);
+        // SAFETY: by the caller's promise.
+        let staged =
+            payload.and_then(|payload| Ok(unsafe { queue.stage(&pending.request(payload)) }?));
+        if let Err(refusal) = staged {
+            self.refuse(refusal, pending.id);
         }
     }
 
     /// A request that no setter followed has no data.
     #[inline(always)]
     fn close_request(&mut self) {
-        #[cold]
-        #[inline(never)]
-        fn stage_empty(state: &mut State) {
-            // SAFETY: there are no buffers.
-            unsafe { state.stage(Ok(Payload::Sges(&[]))) };
-        }
         if self.pending.is_some() {
-            stage_empty(self);
+            std::hint::cold_path();
+            // SAFETY: there are no buffers.
+            unsafe { self.stage(Ok(Payload::Sges(&[]))) };
         }
     }
 }
@@ -186,7 +199,13 @@ unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
         queue.publish();
         return 0;
     }
-    std::hint::cold_path();
+    // SAFETY: the verbs contract.
+    unsafe { complete_in_failure(qp) }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn complete_in_failure(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the verbs contract.
     let (refusal, id) =
         unsafe { abandon(qp) }.unwrap_or((Refusal::Malformed("no batch is open"), 0));
@@ -203,9 +222,22 @@ macro_rules! builders {
     ($($name:ident($($argument:ident: $type:ty),*) => $operation:expr;)+) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
             // SAFETY: the verbs contract.
-            let (state, id, flags) = unsafe { (state(qp), (*qp).wr_id, (*qp).wr_flags) };
-            state.close_request();
-            state.pending = Some(Pending { id, flags, srq_number: 0, operation: $operation });
+            let (pending, id, flags) = unsafe { (&mut state(qp).pending, (*qp).wr_id, (*qp).wr_flags) };
+            if pending.is_some() {
+                // Apart, so that the usual call saves no registers.
+                #[cold]
+                #[inline(never)]
+                unsafe extern "C" fn after_closing(qp: *mut ibv_qp_ex, $($argument: $type),*) {
+                    // SAFETY: the verbs contract.
+                    unsafe {
+                        state(qp).close_request();
+                        $name(qp, $($argument),*);
+                    }
+                }
+                // SAFETY: the verbs contract.
+                return unsafe { after_closing(qp, $($argument),*) };
+            }
+            *pending = Some(Pending { id, flags, srq_number: 0, operation: $operation });
         }
     )+};
 }
@@ -256,24 +288,59 @@ unsafe extern "C" fn set_xrc_srqn(qp: *mut ibv_qp_ex, number: u32) {
 }
 
 unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, key: u32, address: u64, length: u32) {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn fully(qp: *mut ibv_qp_ex, key: u32, address: u64, length: u32) {
+        // SAFETY: the verbs contract.
+        unsafe {
+            set_sge_list(
+                qp,
+                1,
+                &Sge {
+                    address,
+                    length,
+                    key,
+                },
+            )
+        };
+    }
     // SAFETY: the verbs contract.
     unsafe {
-        state(qp).stage(Ok(Payload::Sges(&[Sge {
+        if !state(qp).try_stage(Payload::Sges(&[Sge {
             address,
             length,
             key,
-        }])))
-    };
+        }])) {
+            fully(qp, key, address, length);
+        }
+    }
 }
 
 unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge) {
     // SAFETY: the verbs contract.
-    unsafe { state(qp).stage(payload::sges(list, count).map(Payload::Sges)) };
+    unsafe {
+        let sges = payload::sges(list, count).map(Payload::Sges);
+        if !sges.is_ok_and(|sges| state(qp).try_stage(sges)) {
+            state(qp).stage(sges);
+        }
+    }
 }
 
 unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, start: *const u8, length: usize) {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn fully(qp: *mut ibv_qp_ex, start: *const u8, length: usize) {
+        // SAFETY: the verbs contract.
+        unsafe { state(qp).stage(payload::bytes(start, length).map(Payload::Inline)) };
+    }
     // SAFETY: the verbs contract.
-    unsafe { state(qp).stage(payload::bytes(start, length).map(Payload::Inline)) };
+    unsafe {
+        if !payload::bytes(start, length)
+            .is_ok_and(|bytes| state(qp).try_stage(Payload::Inline(bytes)))
+        {
+            fully(qp, start, length);
+        }
+    }
 }
 
 unsafe extern "C" fn set_inline_data_list(

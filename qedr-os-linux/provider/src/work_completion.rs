@@ -6,11 +6,22 @@ use qedr_ring::{BadCqe, Completion, Failure};
 use crate::boundary::{contain, set_errno};
 use crate::sys::*;
 
+/// The status for verbs. Ask once for each completion, since it logs a failure.
 #[inline(always)]
-pub fn work_completion(completion: &Completion) -> ibv_wc {
-    let (status, vendor_err) = match completion.result() {
-        Ok(()) => (IBV_WC_SUCCESS, 0),
+pub fn logged_status(completion: &Completion) -> u32 {
+    match completion.result() {
+        Ok(()) => IBV_WC_SUCCESS,
         Err(failure) => failed(completion.id(), completion.qp_number(), failure),
+    }
+}
+
+#[inline(always)]
+pub fn work_completion(completion: &Completion, status: u32) -> ibv_wc {
+    let vendor_err = match completion.result() {
+        Ok(()) => 0,
+        Err(
+            Failure::Requester(RequesterStatus(code)) | Failure::Responder(ResponderStatus(code)),
+        ) => code.into(),
     };
     let (wc_flags, imm_data) = match (completion.immediate(), completion.invalidated_key()) {
         (Some(immediate), _) => (IBV_WC_WITH_IMM, immediate.to_be()),
@@ -32,18 +43,17 @@ pub fn work_completion(completion: &Completion) -> ibv_wc {
     }
 }
 
-/// The status for verbs, and the card's own.
 #[cold]
 #[inline(never)]
-fn failed(id: u64, qp_number: u32, failure: Failure) -> (u32, u32) {
+fn failed(id: u64, qp_number: u32, failure: Failure) -> u32 {
     if !failure.is_flush() {
         contain((), || {
             log!(Error, Cq, "request {id:#x} on QP {qp_number:#x}: {failure}")
         });
     }
     match failure {
-        Failure::Requester(status) => (requester_status(status), status.0.into()),
-        Failure::Responder(status) => (responder_status(status), status.0.into()),
+        Failure::Requester(status) => requester_status(status),
+        Failure::Responder(status) => responder_status(status),
     }
 }
 

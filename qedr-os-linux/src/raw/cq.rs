@@ -176,6 +176,16 @@ impl Cq {
         )
     }
 
+    /// As [`qedr_ring::CompletionQueue::try_poll_one`]. It never waits for the lock.
+    #[inline(always)]
+    pub fn try_poll_one(&self, deliver: impl FnMut(Completion)) -> bool {
+        // The watch may lag until `acknowledge`. Before that the card cannot reuse its entry.
+        self.queue.try_lock().is_some_and(
+            #[inline(always)]
+            |mut queue| queue.try_poll_one(deliver),
+        )
+    }
+
     /// Gives the card back the entries that quiet polls have consumed, if any.
     #[inline(always)]
     pub fn acknowledge(&self) {

@@ -88,6 +88,19 @@ impl<T> Lock<T> {
         }
     }
 
+    /// Like [`lock`](Self::lock), but gives up at once if it would have to wait.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        if self.threading.shared && self.held.swap(true, Acquire) {
+            return None;
+        }
+        let guard = Guard {
+            lock: self,
+            value: PhantomData,
+        };
+        (self.threading.shared || claim(&self.held, &self.visited)).then_some(guard)
+    }
+
     /// Runs `action` on the value, from any thread and however the queue is used.
     pub(super) fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
         struct Visit<'a>(&'a AtomicBool);

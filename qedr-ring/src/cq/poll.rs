@@ -63,6 +63,19 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         Ok(delivered)
     }
 
+    /// The quick part of a quiet poll for one completion, for a caller that has a
+    /// slow path of its own. If it returns false it has changed nothing, and a poll
+    /// may still find something.
+    #[inline(always)]
+    pub fn try_poll_one(&mut self, mut deliver: impl FnMut(Completion)) -> bool {
+        self.peek()
+            .and_then(
+                #[inline(always)]
+                |cqe| self.complete_quickly(cqe, &mut deliver),
+            )
+            .is_some()
+    }
+
     /// Gives the card back the entries that quiet polls have consumed, if any.
     #[inline(always)]
     pub fn acknowledge(&mut self) {
