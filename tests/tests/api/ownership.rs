@@ -3,7 +3,7 @@
 use std::mem;
 use std::os::unix::fs::FileExt;
 
-use qedr_os_linux::{Access, Buffers, Completion, Operation, Request};
+use qedr_os_linux::{Access, Buffers, Completion, Operation, Remote, Request};
 
 use crate::fixture::{DEPTH, Host, SIZE, is_mapped, join, on_card, on_faulty_card, tags};
 
@@ -245,6 +245,24 @@ fn a_buffer_of_another_domain_fails_and_comes_back() {
             "the request failed with LOCAL_PROTECTION"
         );
         assert_eq!(tags(completion.into_buffers()), [4]);
+    });
+}
+
+#[test]
+fn a_buffers_own_key_does_not_open_it_to_a_peer() {
+    on_card(|mut host| {
+        let ((mut near, _far), held) = (host.pair(), host.tagged(1));
+        let forged = Remote {
+            address: held.sge().address,
+            key: held.sge().key,
+        };
+        near.post(Request::inline(0, Operation::write(forged), &[2; SIZE]))
+            .unwrap();
+        assert_eq!(
+            host.next().result().unwrap_err().to_string(),
+            "the request failed with REMOTE_ACCESS"
+        );
+        assert_eq!(*held, [1; SIZE]);
     });
 }
 
