@@ -118,7 +118,8 @@ impl Contender for Safe {
     fn post_receives(&mut self, lists: u32, list: u32) {
         for _ in 0..lists {
             if let Some(srq) = &mut self.srq {
-                (0..list).for_each(|id| srq.receive(id.into(), self.pool.pop().unwrap()).unwrap());
+                let mut requests = (0..list).map(|id| (id.into(), self.pool.pop().unwrap()));
+                srq.receive_all(&mut requests).unwrap();
             } else {
                 let mut batch = self.qps[0].receive_batch();
                 (0..list).for_each(|id| batch.push(id.into(), self.pool.pop().unwrap()).unwrap());

@@ -7,7 +7,7 @@ use qedr_ring::hsi::limits::{
     CQE_SIZE, MAX_CQ_DEPTH, MAX_QUEUE_DEPTH, MAX_SGES, MAX_WQE_ELEMENTS, PAGE_SIZE,
 };
 use qedr_uverbs_abi::qedr::{self, dpm_flags};
-use qedr_uverbs_abi::{self as abi, command, mtu, port_state, qp_state};
+use qedr_uverbs_abi::{self as abi, command, mtu, port_state};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::card::{Card, Qp, Ring, card};
@@ -69,14 +69,6 @@ pub fn answer(call: Call<'_>) -> Result<(), c_int> {
             )
         }
         command::CREATE_COMP_CHANNEL => call.reply(idle_descriptor(), ()),
-        // The safe API asks only in order to see that a queue pair is not yet connected.
-        command::QUERY_QP => call.reply(
-            abi::QueryQpResp {
-                qp_state: qp_state::INIT,
-                ..Default::default()
-            },
-            (),
-        ),
         command::QUERY_PORT => {
             let port = abi::QueryPortResp {
                 state: port_state::ACTIVE,
