@@ -2,16 +2,25 @@
 
 import ipaddress
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from harness import GUEST, HOST, PROGRAMS, RELEASE, Failure, Side, Word, add, require, run_pair
 
 RXE = GUEST.under("env", "RDMAV_DRIVERS=rxe")
 GIDS = "/sys/class/infiniband/rxe0/ports/1/gids"
+STOCK = ("--provider", "stock")
 LOSS = ("--drop", "0.02", "--drop-incoming", "0.02")
 # Retries would hide packets that the card rejects. It prints only the counters that are not zero.
 REJECTED = {"malformed", "bad_icrc", "wrong_peer"}
+# Left alone, perftest asks the card for as many outstanding reads as Soft-RoCE has: 128.
+STREAMS = {
+    "ib_send_bw": ["--size=16384"],
+    "ib_write_bw": ["--size=16384"],
+    "ib_read_bw": ["--size=16384", "--outs=32"],
+    "ib_atomic_bw": ["--outs=32"],
+}
 
 
 @dataclass(frozen=True)
@@ -33,18 +42,27 @@ def rxe_gid_index(network: Network) -> int:
     raise Failure(f"rxe0 has no GID {network.guest_gid}")
 
 
-def meet(program: Sequence[Word], sign: str, network: Network, flags: Sequence[str], model_serves: bool) -> str:
-    """Returns the output of the model's side."""
+# Gives the words of a program for a device, a GID index and an address to listen on.
+Program = Callable[[str, int, str], list[Word]]
+
+
+def own(name: str, *flags: Word) -> Program:
+    return lambda device, gid, address: [PROGRAMS / name, *flags, "-d", device, "-g", gid, "-l", address]
+
+
+def perftest(name: str, *flags: Word) -> Program:
+    return lambda device, gid, _: [name, "-F", "-n", 200, *flags, "-d", device, "-x", gid]
+
+
+def meet(program: Program, sign: str, network: Network, flags: Sequence[str], model_serves: bool) -> str:
     card = HOST.under(RELEASE / "qedr", "run", "--stats", "--address", network.host, *flags, "--")
-    model = Side(card, [*program, "-d", "qedr0", "-g", 0, "-l", IPV4.host])
-    rxe = Side(RXE, [*program, "-d", "rxe0", "-g", rxe_gid_index(network), "-l", GUEST_ADDRESS])
+    model = Side(card, program("qedr0", 0, IPV4.host))
+    rxe = Side(RXE, program("rxe0", rxe_gid_index(network), GUEST_ADDRESS))
     if model_serves:
-        return run_pair(model, rxe, sign, IPV4.host)[0]
-    return run_pair(rxe, model, sign, GUEST_ADDRESS)[1]
+        output, _ = run_pair(model, rxe, sign, IPV4.host)
+    else:
+        _, output = run_pair(rxe, model, sign, GUEST_ADDRESS)
 
-
-def transfer(network: Network, flags: Sequence[str], model_serves: bool) -> str:
-    output = meet([PROGRAMS / "transfer", "-e"], "every byte arrived\n", network, flags, model_serves)
     counters = {name: int(count) for name, count in re.findall(r"^(\w+) +(\d+)$", output, re.MULTILINE)}
     require("cqes" in counters and not counters.keys() & REJECTED, output)
     dropped = counters.get("packets_dropped", 0)
@@ -52,17 +70,19 @@ def transfer(network: Network, flags: Sequence[str], model_serves: bool) -> str:
     return f"{dropped} packets dropped, {counters.get('retransmissions', 0)} sent again"
 
 
-def refusals(network: Network, flags: Sequence[str], model_serves: bool) -> None:
-    meet([PROGRAMS / "refusals"], "every refusal was right", network, flags, model_serves)
-
-
 def add_checks() -> None:
-    stock = ("--provider", "stock")
+    # The line goes on if atomics were left out.
+    transfer = partial(meet, own("transfer", "-e"), "every byte arrived\n")
+    refusals = partial(meet, own("refusals"), "every refusal was right")
     for role, model_serves in [("server", True), ("client", False)]:
         name = f"rxe, model as {role}"
         add(f"{name}: transfer", transfer, IPV4, (), model_serves, short=model_serves)
         add(f"{name}: transfer, 2% loss", transfer, IPV4, LOSS, model_serves, short=not model_serves)
         add(f"{name}: RNR and bad keys", refusals, IPV4, (), model_serves, short=model_serves)
     add("rxe over IPv6: transfer", transfer, IPV6, (), True)
-    add("rxe, stock provider: transfer", transfer, IPV4, stock, True)
-    add("rxe, stock provider: RNR and bad keys", refusals, IPV4, stock, True)
+    add("rxe, stock provider: transfer", transfer, IPV4, STOCK, True)
+    add("rxe, stock provider: RNR and bad keys", refusals, IPV4, STOCK, True)
+    for tool, flags in STREAMS.items():
+        stream = partial(meet, perftest(tool, "--bidirectional", "--qp-timeout=16", *flags), "BW average")
+        add(f"rxe, many in flight: {tool}", stream, IPV4, (), True)
+        add(f"rxe, many in flight: {tool}, 2% loss", stream, IPV4, LOSS, True)

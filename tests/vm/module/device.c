@@ -27,7 +27,7 @@ static struct qedr_dev *qedr;
 static struct msix_entry cnq_interrupt;
 static dma_addr_t status_block;
 
-/* The figures of a QL41000. */
+/* The figures of a QL41000, but for the outstanding reads, which are the model's. */
 static struct qed_rdma_device attributes = {
 	.vendor_id = PCI_VENDOR_ID_QLOGIC, .vendor_part_id = FASTLINQ_41000,
 	.fw_ver = FW_MAJOR_VERSION << 24 | FW_MINOR_VERSION << 16 | FW_REVISION_VERSION << 8,
