@@ -124,6 +124,10 @@ impl Records {
         Ok(self.memory.as_fd())
     }
 
+    pub fn count(&self) -> u32 {
+        self.records.len() as u32
+    }
+
     fn record(&mut self, queue: Queue) -> Option<&mut Record> {
         self.records.get_mut(self.offsets.get(&queue)?)
     }

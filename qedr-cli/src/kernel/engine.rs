@@ -19,13 +19,11 @@ use super::events::Source;
 /// A thread that wakes sooner has had more than its share of a core, and Linux makes it wait for
 /// the next tick, milliseconds away.
 const SHORTEST_NAP: Duration = Duration::from_micros(40);
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+const LONGEST_NAP: Duration = Duration::from_millis(20);
 /// A nap lasts this fraction of the time since the last activity.
 const IDLE_TIME_PER_NAP: u32 = 16;
-/// With thousands of queues a look takes long, and the naps grow to match.
-const NAP_PER_IDLE_LOOK: u32 = 16;
-/// Below this, a slow look is not worth a longer nap.
-const QUICK_LOOK: Duration = Duration::from_micros(50);
+/// With thousands of queues a look at the records takes long, and the naps grow to match.
+const NAP_PER_RECORD: Duration = Duration::from_nanos(100);
 /// The least that Linux allows.
 const TIME_SLICE: Duration = Duration::from_micros(100);
 const MAX_FINDINGS_SHOWN: usize = 100;
@@ -106,9 +104,7 @@ impl Kernel {
     /// Does one round of the card's work, and says how long to nap: for ever if `None`.
     fn work(&mut self) -> Option<Duration> {
         let received = self.port.receive(|packet| self.card.receive(packet));
-        let look_began = Instant::now();
         let doorbells = self.card.bus_mut().records.take_all();
-        let look = look_began.elapsed();
         let was_due = self.time_to_deadline().is_some_and(|left| left.is_zero());
         let active = received || was_due || !doorbells.is_empty();
         doorbells
@@ -121,8 +117,8 @@ impl Kernel {
             SHORTEST_NAP
         } else {
             let by_idleness = self.last_activity.elapsed() / IDLE_TIME_PER_NAP;
-            let by_cost = look.saturating_sub(QUICK_LOOK).min(LONGEST_NAP) * NAP_PER_IDLE_LOOK;
-            by_idleness.clamp(SHORTEST_NAP, LONGEST_NAP).max(by_cost)
+            let by_cost = NAP_PER_RECORD * self.card.bus().records.count();
+            by_idleness.max(by_cost).clamp(SHORTEST_NAP, LONGEST_NAP)
         };
         let nap = (!self.files.is_empty()).then_some(nap);
         nap.into_iter().chain(self.time_to_deadline()).min()
