@@ -69,9 +69,9 @@
 #define QEDR_STATE_SQD 4
 
 // A queue pair that flushes its requests.
-#define QEDR_STATE_ERROR 6
+#define QEDR_STATE_ERROR 5
 
-// How a call ended. One that fails has changed nothing.
+// How a call ended. One that fails has changed nothing, unless its description says so.
 enum qedr_status
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : int32_t
@@ -236,7 +236,7 @@ typedef uint64_t qedr_bus_address;
 
 // What is fixed when a device is opened.
 typedef struct {
-    // Completion queues that may exist at once. Default: 16.
+    // Completion queues that may exist at once, up to 16,384. Default: 16.
     uint32_t max_cqs;
     // Interrupt vectors, each with a CNQ. There is always at least one. Default: 1.
     uint8_t vectors;
@@ -369,13 +369,13 @@ typedef struct {
     uint8_t peer_gid[16];
     // The Ethernet address of the next hop. Default: zeros.
     uint8_t peer_mac[6];
-    // The VLAN id. Default: 0, for none.
+    // The VLAN id, up to 4095. Default: 0, for none.
     uint16_t vlan;
-    // The number of the peer's queue pair.
+    // The number of the peer's queue pair, in 24 bits.
     uint32_t peer_qp;
-    // The first sequence number to send. Default: 0.
+    // The first sequence number to send, in 24 bits. Default: 0.
     uint32_t send_psn;
-    // The first sequence number to expect. Default: 0.
+    // The first sequence number to expect, in 24 bits. Default: 0.
     uint32_t receive_psn;
     // Milliseconds to wait for an answer, or 0 for ever. Default: 64.
     uint32_t ack_timeout_ms;
@@ -389,8 +389,12 @@ typedef struct {
     uint8_t retry_count;
     // Retries when the peer has no receive, where 7 is for ever. Default: 7.
     uint8_t rnr_retry_count;
-    // The InfiniBand code for how long such a peer should wait. Default: 12, or 0.64 ms.
+    // The InfiniBand code, up to 31, for how long such a peer should wait. Default: 12, or 0.64 ms.
     uint8_t min_rnr_timer;
+    // The IP hop limit, or time to live. Default: 64.
+    uint8_t hop_limit;
+    // The IP traffic class, or type of service. Default: 0.
+    uint8_t traffic_class;
 } qedr_connection;
 
 // A shared receive queue to create.
@@ -412,9 +416,10 @@ typedef struct {
 } qedr_srq_command;
 
 // What the library needs of the core driver and of the machine. It must outlive
-// its device. The operations that return an int return 0 for success. One that
-// fails must leave the card as it was, and once an object is destroyed the card
-// must no longer touch its memory.
+// its device. The operations that return an int return 0 for success. The card
+// must not touch the memory of an object whose creation has failed, or whose
+// destruction has succeeded. Those for regions, shared receive queues and
+// notifications may be null, each group as a whole.
 typedef struct {
     // The first argument of every operation.
     void *context;
@@ -521,7 +526,7 @@ typedef struct {
 typedef struct {
     // The address of the first byte. Its offset in a page is that byte's offset in the first page.
     uint64_t address;
-    // Bytes in the region.
+    // Bytes in the region, below 2⁴⁰.
     uint64_t length;
     // Bytes in each page: a power of two from 4,096 up.
     uint32_t page_size;
@@ -649,7 +654,7 @@ uint32_t qedr_qp_number(const qedr_qp *qp);
 qedr_connection qedr_connection_defaults(uint32_t peer_qp);
 
 // Takes a queue pair to ready to send, or an XRC target to ready to receive.
-// After a failure, another call goes on from the step that failed.
+// If the core driver refuses a step, destroy the queue pair.
 qedr_status qedr_qp_connect(qedr_qp *qp, const qedr_connection *connection);
 
 // Flushes the queues (`QEDR_STATE_ERROR`), pauses sending (`QEDR_STATE_SQD`), or
@@ -659,7 +664,7 @@ qedr_status qedr_qp_set_state(qedr_qp *qp, uint8_t state);
 // Rings the last doorbells again, after the card has reported dropping some.
 qedr_status qedr_qp_replay_doorbells(qedr_qp *qp);
 
-// Destroys a queue pair. Its completions that were not polled are forgotten.
+// Flushes and destroys a queue pair. Its completions that were not polled are forgotten.
 qedr_status qedr_qp_destroy(qedr_qp *qp);
 
 // Registers memory that lies in `count` pages. The card may use it until the region is destroyed.
@@ -685,6 +690,7 @@ qedr_status qedr_region_destroy(qedr_region *region);
 
 // Posts a request that puts `count` pages behind a new key of a fast region. The
 // queue pair must be privileged, and the invalidation of the last key must have completed.
+// The region may have a new key, which is not valid, even if the request is refused.
 qedr_status qedr_post_fast_register(qedr_qp *qp,
                                     uint64_t id,
                                     uint8_t flags,

@@ -18,9 +18,8 @@ use crate::{Platform, RingPages};
 ///
 /// # Safety
 ///
-/// A command that fails must leave the card as it was. Once one that destroys,
-/// deregisters or stops has succeeded, the card must no longer touch the memory
-/// of that object, for it is reused at once.
+/// The card must not touch the memory of an object whose creation has failed, or
+/// whose destruction, deregistration or stop has succeeded, for it is reused at once.
 ///
 /// The unsafe methods show memory to the card. Their caller keeps that memory
 /// for the card until the object is gone, as a [`Device`](crate::Device) does.
@@ -84,7 +83,7 @@ pub unsafe trait ControlPlane {
     ) -> Result<(), Self::Error>;
     /// The state that the card has a queue pair in.
     fn query_qp(&self, qp: QpIds) -> Result<QpState, Self::Error>;
-    /// Destroys a queue pair.
+    /// Destroys a queue pair, which is in the reset or the error state.
     fn destroy_qp(&self, qp: QpIds) -> Result<(), Self::Error>;
 
     /// Creates a shared receive queue, and returns its number.

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::control::Capabilities;
 use crate::error::failed;
-use crate::notify::Notifier;
+use crate::notify::{MAX_CQS, Notifier};
 use crate::{Arena, ControlPlane, Error, Event, Pd, Refused, XrcDomain};
 
 /// What is fixed when a device is opened.
@@ -15,7 +15,7 @@ use crate::{Arena, ControlPlane, Error, Event, Pd, Refused, XrcDomain};
 #[non_exhaustive]
 #[repr(C)]
 pub struct DeviceSettings {
-    /// Completion queues that may exist at once. Default: 16.
+    /// Completion queues that may exist at once, up to 16,384. Default: 16.
     pub max_cqs: u32,
     /// Interrupt vectors, each with a CNQ. There is always at least one. Default: 1.
     pub vectors: u8,
@@ -52,6 +52,9 @@ impl<'a, C: ControlPlane> Device<'a, C> {
         arena: &'a Arena<'a>,
         settings: &DeviceSettings,
     ) -> Result<Self, Error<C::Error>> {
+        if settings.max_cqs > MAX_CQS {
+            return Err(Error::TooManyCqs { limit: MAX_CQS });
+        }
         let platform = control.platform();
         let notifier = Notifier::new(arena, &platform, settings)?;
         // SAFETY: from here on the CNQs are freed only after a `stop` has succeeded.
@@ -134,7 +137,17 @@ impl<'a, C: ControlPlane> Device<'a, C> {
     /// It never blocks, and needs no access to the queues. Call it for each vector
     /// from one place only, which is normally that vector's handler.
     pub fn interrupt(&self, vector: u8) -> u32 {
-        self.notifier.process(&self.control, vector)
+        if !self.notifier.has_vector(vector) {
+            return 0;
+        }
+        let producer = self.control.cnq_producer(vector);
+        let Some(raised) = self.notifier.process(&self.platform, vector, producer) else {
+            return 0;
+        };
+        // The card may overwrite the entries as soon as it hears of this.
+        qedr_ring::barrier::from_device();
+        self.control.cnq_prod_update(vector, producer);
+        raised
     }
 
     /// Takes the oldest asynchronous event.

@@ -28,7 +28,8 @@ pub enum MemoryError {
         /// Bytes in a page.
         page_size: u32,
     },
-    /// The memory has no bytes, or runs past the end of the address space.
+    /// The memory has no bytes, runs past the end of the address space, or is a
+    /// region of 2⁴⁰ bytes or more.
     BadLength(u64),
     /// A page size is not a power of two from 4 KiB up.
     BadPageSize(u32),
@@ -79,7 +80,7 @@ impl Display for MemoryError {
                 write!(f, "address {address:#x} is not a multiple of {page_size}")
             }
             Self::BadLength(length) => {
-                write!(f, "a length of {length} is empty or overflows the address")
+                write!(f, "a length of {length} is empty or too long")
             }
             Self::BadPageSize(size) => {
                 write!(f, "page size {size} is not a power of two from 4096 up")
@@ -122,9 +123,9 @@ pub enum Error<E> {
         /// What it answered.
         cause: E,
     },
-    /// The device has all the completion queues that it was opened for.
+    /// The device has all the completion queues that it was opened for, or cannot be opened for so many.
     TooManyCqs {
-        /// [`DeviceSettings::max_cqs`](crate::DeviceSettings::max_cqs).
+        /// The most allowed.
         limit: u32,
     },
     /// The device has no such interrupt vector.
@@ -138,8 +139,15 @@ pub enum Error<E> {
         /// How many queues do.
         users: u32,
     },
-    /// A queue pair cannot be put in this state by that call.
+    /// The call cannot take the queue pair from where it is to this state.
     BadState(QpState),
+    /// A field of a [`Connection`](crate::Connection) is outside the limits in its description.
+    BadConnection {
+        /// Its name.
+        field: &'static str,
+        /// Its value.
+        value: u32,
+    },
 }
 
 impl<E> From<MemoryError> for Error<E> {
@@ -161,16 +169,16 @@ impl<E: Display> Display for Error<E> {
             Self::Setup(error) => Display::fmt(error, f),
             Self::Control { command, cause } => write!(f, "{command} failed: {cause}"),
             Self::TooManyCqs { limit } => {
-                write!(
-                    f,
-                    "the device was opened for at most {limit} completion queues"
-                )
+                write!(f, "the device can have at most {limit} completion queues")
             }
             Self::NoSuchVector(vector) => write!(f, "the device has no interrupt vector {vector}"),
             Self::OtherDevice => f.write_str("the queue belongs to another device"),
             Self::WrongCq => f.write_str("these are not the object's completion queues"),
             Self::InUse { users } => write!(f, "{users} queues still use the object"),
-            Self::BadState(state) => write!(f, "the {state:?} state cannot be set directly"),
+            Self::BadState(state) => write!(f, "the call cannot take this queue pair to {state:?}"),
+            Self::BadConnection { field, value } => {
+                write!(f, "the connection's {field} cannot be {value}")
+            }
         }
     }
 }
@@ -185,7 +193,7 @@ pub(crate) fn failed<E>(command: &'static str) -> impl FnOnce(E) -> Error<E> {
     }
 }
 
-/// An object that could not be destroyed. It is as it was, and can be tried again.
+/// An object that could not be destroyed. It keeps its memory, and can be tried again.
 ///
 /// `?` turns it into its [`Error`], and the object's memory is then lost.
 #[non_exhaustive]

@@ -14,12 +14,15 @@ use qedr_hsi::limits::PAGE_SIZE;
 
 use crate::control::RingTable;
 use crate::memory::{Ring, Stored};
-use crate::{Arena, ControlPlane, DeviceSettings, MemoryError, Platform};
+use crate::{Arena, DeviceSettings, MemoryError, Platform};
 
 const ENTRY_SIZE: usize = size_of::<CnqEntry>();
 const ENTRIES_PER_PAGE: u32 = (PAGE_SIZE / ENTRY_SIZE) as u32;
 /// The counters have 16 bits, and must tell a full ring from an empty one.
 const MAX_ENTRIES: u32 = 1 << 15;
+/// A doorbell can arm a queue again while its first notification still waits.
+const ENTRIES_PER_CQ: u32 = 2;
+pub(crate) const MAX_CQS: u32 = MAX_ENTRIES / ENTRIES_PER_CQ;
 
 /// Where the notifications of one completion queue arrive.
 #[derive(Default)]
@@ -95,10 +98,9 @@ impl<'a> Notifier<'a> {
         platform: &impl Platform,
         settings: &DeviceSettings,
     ) -> Result<Self, MemoryError> {
-        // A doorbell can arm a queue again while its first notification still waits.
         let wanted = settings
             .max_cqs
-            .saturating_mul(2)
+            .saturating_mul(ENTRIES_PER_CQ)
             .clamp(ENTRIES_PER_PAGE, MAX_ENTRIES);
         let entries = wanted.checked_next_power_of_two().unwrap_or(MAX_ENTRIES);
         let mut cnqs = arena.place(settings.vectors.max(1).into(), || None)?;
@@ -154,34 +156,58 @@ impl<'a> Notifier<'a> {
         (generation % 2 == 1 && signal.generation.load(SeqCst) == generation).then_some(signal)
     }
 
-    /// Raises the signals that a CNQ's new entries name, and returns how many.
-    pub(crate) fn process(&self, control: &impl ControlPlane, vector: u8) -> u32 {
-        let Some(Some(cnq)) = self.cnqs.get(usize::from(vector)) else {
-            return 0;
+    /// Raises the signals that a CNQ's entries up to `producer` name, and returns
+    /// how many. `None` means that there was no new entry.
+    pub(crate) fn process(
+        &self,
+        platform: &impl Platform,
+        vector: u8,
+        producer: u16,
+    ) -> Option<u32> {
+        let cnq = self.cnqs.get(usize::from(vector))?.as_ref()?;
+        let consumed = cnq.consumed.swap(producer.into(), Relaxed);
+        let pending = u32::from(producer.wrapping_sub(consumed as u16));
+        let raise = |raised: u32, signal: &Signal| {
+            signal.raise();
+            raised.wrapping_add(1)
         };
-        let producer = control.cnq_producer(vector);
-        let pending = producer.wrapping_sub(cnq.consumed.load(Relaxed) as u16);
-        if pending == 0 {
-            return 0;
+        if pending > self.entries {
+            // Entries have been overwritten, and any queue may have been among them.
+            let claimed = |signal: &&Signal| signal.generation.load(SeqCst) % 2 == 1;
+            return Some(self.signals.iter().filter(claimed).fold(0, raise));
         }
-        let (platform, mut raised) = (control.platform(), 0u32);
-        // A producer that is more than a lap ahead still has only a lap to show.
-        for age in (0..u32::from(pending).min(self.entries)).rev() {
-            let position = u32::from(producer).wrapping_sub(age).wrapping_sub(1);
-            let index = (position & self.entries.wrapping_sub(1)) as usize;
+        let named = (0..pending).filter_map(|ahead| {
+            let index = (consumed.wrapping_add(ahead) & self.entries.wrapping_sub(1)) as usize;
             let mut handle = [0; ENTRY_SIZE];
             cnq.ring
                 .pages
-                .read(&platform, index.wrapping_mul(ENTRY_SIZE), &mut handle);
-            if let Some(signal) = self.signal_of(u64::from_le_bytes(handle)) {
-                signal.raise();
-                raised = raised.wrapping_add(1);
-            }
-        }
-        // The card may overwrite the entries as soon as it hears of this.
-        qedr_ring::barrier::from_device();
-        cnq.consumed.store(producer.into(), Relaxed);
-        control.cnq_prod_update(vector, producer);
-        raised
+                .read(platform, index.wrapping_mul(ENTRY_SIZE), &mut handle);
+            self.signal_of(u64::from_le_bytes(handle))
+        });
+        (pending > 0).then(|| named.fold(0, raise))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use core::ptr::NonNull;
+
+    use super::*;
+    use crate::{BusAddress, Coherent, Page};
+
+    #[test]
+    fn an_overrun_raises_every_queue_and_junk_raises_none() {
+        let (mut words, mut pages) = ([0; 512], [Page::ZERO; 2]);
+        let mut arena = Arena::new(&mut words);
+        let memory = NonNull::slice_from_raw_parts(NonNull::from(&mut pages).cast(), 2 * PAGE_SIZE);
+        // SAFETY: the pages outlive the arena, and no card sees them.
+        unsafe { arena.add(memory, BusAddress(0)) }.unwrap();
+        let notifier = Notifier::new(&arena, &Coherent, &DeviceSettings::default()).unwrap();
+        let signals = [(); 2].map(|()| notifier.claim().unwrap().0);
+        let lap = notifier.entries as u16;
+        assert_eq!(notifier.process(&Coherent, 0, lap), Some(0));
+        assert_eq!(notifier.process(&Coherent, 0, lap), None);
+        assert_eq!(notifier.process(&Coherent, 0, 2 * lap + 1), Some(2));
+        assert!(signals.iter().all(|signal| signal.is_raised()));
     }
 }

@@ -34,6 +34,7 @@ pub struct Qp<'a, C: ControlPlane> {
     event_handle: u64,
     /// The last state that was asked for and granted.
     state: QpState,
+    connect_was_tried: bool,
     /// Of the sending side, and of the receiving side.
     seats: [Option<Seat<'a>>; 2],
     srq: Option<Use<'a>>,
@@ -45,9 +46,15 @@ describe!(Qp<>, number: ids.number);
 impl<C: ControlPlane> Qp<'_, C> {
     /// Destroys the queue pair. `cqs` must include those that it completes on,
     /// and its completions there are forgotten.
+    ///
+    /// The core driver destroys no live connection, so it goes to the error state
+    /// first. If the step after that is refused, it comes back flushed.
     pub fn destroy(self, cqs: &mut [&mut Cq<'_, C>]) -> Result<(), Refused<Self, C::Error>> {
         let mut qp = Refused::unless(self, |qp| {
             Seat::check_all_among(&qp.seats, cqs)?;
+            if !matches!(qp.state, QpState::Reset | QpState::Error) {
+                qp.modify(QpState::Error, None)?;
+            }
             qp.device
                 .control
                 .destroy_qp(qp.ids)
@@ -79,14 +86,18 @@ impl<C: ControlPlane> Qp<'_, C> {
             .map_err(failed("query_qp"))
     }
 
-    /// Takes the queue pair to ready to send, or an XRC target to ready to
-    /// receive. After a failure, another call goes on from the step that failed.
+    /// Takes a new queue pair to ready to send, or an XRC target to ready to receive.
+    ///
+    /// If the control plane refuses a step, destroy the queue pair. The core driver
+    /// would take a second try for a success without carrying it out.
     pub fn connect(&mut self, connection: &Connection) -> Result<(), Error<C::Error>> {
-        if self.state != QpState::ReadyToReceive {
-            self.modify(QpState::ReadyToReceive, Some(connection))?;
-            if let Some(send) = &mut self.send {
-                send.set_peer_is_local(connection.peer_gid == connection.local_gid);
-            }
+        connection.check()?;
+        if self.state != QpState::Init || core::mem::replace(&mut self.connect_was_tried, true) {
+            return Err(Error::BadState(QpState::ReadyToReceive));
+        }
+        self.modify(QpState::ReadyToReceive, Some(connection))?;
+        if let Some(send) = &mut self.send {
+            send.set_peer_is_local(connection.peer_gid == connection.local_gid);
         }
         if self.send.is_some() {
             self.modify(QpState::ReadyToSend, Some(connection))?;
@@ -98,8 +109,10 @@ impl<C: ControlPlane> Qp<'_, C> {
     /// ([`SendQueueDrain`](QpState::SendQueueDrain)), or resumes it
     /// ([`ReadyToSend`](QpState::ReadyToSend)).
     pub fn set_state(&mut self, state: QpState) -> Result<(), Error<C::Error>> {
+        // The core driver checks no transition.
         match (self.state, state) {
-            (_, QpState::Error | QpState::SendQueueDrain)
+            (_, QpState::Error)
+            | (QpState::ReadyToSend, QpState::SendQueueDrain)
             | (QpState::SendQueueDrain, QpState::ReadyToSend) => self.modify(state, None),
             _ => Err(Error::BadState(state)),
         }

@@ -13,6 +13,8 @@ use crate::{Access, Buffer, BusAddress, ControlPlane, Device, Error, MemoryError
 
 /// The low byte of a key, which tells it from earlier keys of the same slot.
 const GENERATION_MASK: u32 = u8::MAX as u32;
+/// The card keeps a region's length in 40 bits.
+const MAX_LENGTH: u64 = (1 << 40) - 1;
 
 /// The addresses that a region has in requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +23,7 @@ const GENERATION_MASK: u32 = u8::MAX as u32;
 pub struct Span {
     /// The address of the first byte. Its offset in a page is that byte's offset in the first page.
     pub address: u64,
-    /// Bytes in the region.
+    /// Bytes in the region, below 2⁴⁰.
     pub length: u64,
     /// Bytes in each page: a power of two from 4,096 up.
     pub page_size: u32,
@@ -43,7 +45,9 @@ impl Span {
             .length
             .checked_sub(1)
             .and_then(|rest| self.address.checked_add(rest));
-        let last = last.ok_or(MemoryError::BadLength(self.length))?;
+        let last = last
+            .filter(|_| self.length <= MAX_LENGTH)
+            .ok_or(MemoryError::BadLength(self.length))?;
         let page_of = |address: u64| address.wrapping_shr(self.page_size.trailing_zeros());
         Ok(page_of(last)
             .wrapping_sub(page_of(self.address))
@@ -239,7 +243,11 @@ impl<C: ControlPlane> FastRegion<'_, C> {
             ..
         } = &mut self.0;
         list.fill(&device.platform, pages, span.pages()?, span.page_size)?;
-        *key = *key & !GENERATION_MASK | key.wrapping_add(1) & GENERATION_MASK;
+        // From the device's count, so that the slot's next region does not get this very key.
+        let drawn = device.next_serial();
+        let repeats = (drawn ^ *key) & GENERATION_MASK == 0;
+        let generation = if repeats { device.next_serial() } else { drawn };
+        *key = *key & !GENERATION_MASK | generation & GENERATION_MASK;
         *address = span.address;
         let registration = FastRegistration {
             address: span.address,

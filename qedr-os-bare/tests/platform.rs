@@ -138,3 +138,12 @@ fn queues_move_between_cpus<C: ControlPlane<Hal = Bar, Platform = Coherent> + Sy
     fn is_send<T: Send>() {}
     is_send::<(&Device<C>, Cq<C>, Qp<C>, Srq<C>, Region<C>, Buffer<C>)>();
 }
+
+#[test]
+fn only_two_events_carry_the_number_of_a_shared_receive_queue() {
+    use qedr_os_bare::Event;
+    use qedr_os_bare::ring::hsi::RoceEvent;
+    let names_srq = |code: &RoceEvent| matches!(Event::from_firmware(*code, 1), Event::Srq { .. });
+    let codes: Vec<_> = (0..=u8::MAX).map(RoceEvent).filter(names_srq).collect();
+    assert_eq!(codes, [RoceEvent::SRQ_LIMIT, RoceEvent::SRQ_EMPTY]);
+}

@@ -203,7 +203,13 @@ unsafe impl<'h> ControlPlane for &'h Host<'_> {
     }
 
     fn destroy_qp(&self, qp: QpIds) -> Result<()> {
-        self.destroy(|card| card.destroy_qp(QpId(qp.icid)))
+        use model::QpState::{Error, Init, Reset};
+        self.destroy(|card| match card.query_qp(QpId(qp.icid))?.state {
+            Some(Reset | Init | Error) => card.destroy_qp(QpId(qp.icid)),
+            _ => Err(ControlError::Invalid(
+                "like Linux's qed, it destroys no live connection",
+            )),
+        })
     }
 
     unsafe fn create_srq(&self, command: &SrqCommand) -> Result<u16> {

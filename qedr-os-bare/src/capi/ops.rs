@@ -20,8 +20,9 @@ pub const QEDR_STATE_RTS: u8 = 3;
 /// A queue pair whose send queue is paused.
 pub const QEDR_STATE_SQD: u8 = 4;
 /// A queue pair that flushes its requests.
-pub const QEDR_STATE_ERROR: u8 = 6;
+pub const QEDR_STATE_ERROR: u8 = 5;
 
+/// The numbers are the core driver's own.
 const STATES: [(u8, QpState); 5] = [
     (QEDR_STATE_INIT, QpState::Init),
     (QEDR_STATE_RTR, QpState::ReadyToReceive),
@@ -51,9 +52,10 @@ pub struct DoorbellPage {
 }
 
 /// What the library needs of the core driver and of the machine. It must outlive
-/// its device. The operations that return an int return 0 for success. One that
-/// fails must leave the card as it was, and once an object is destroyed the card
-/// must no longer touch its memory.
+/// its device. The operations that return an int return 0 for success. The card
+/// must not touch the memory of an object whose creation has failed, or whose
+/// destruction has succeeded. Those for regions, shared receive queues and
+/// notifications may be null, each group as a whole.
 #[repr(C)]
 pub struct Ops {
     /// The first argument of every operation.
@@ -132,6 +134,20 @@ pub struct Ops {
     pub store64: Option<unsafe extern "C" fn(context: *mut c_void, word: NonNull<u64>, value: u64)>,
 }
 
+impl Ops {
+    /// Whether all that can be created can be destroyed. Teardown is too late to find out.
+    fn is_complete(&self) -> bool {
+        macro_rules! all_or_none {
+            ($first:ident, $($rest:ident),+) => { $(self.$rest.is_some() == self.$first.is_some())&&+ };
+        }
+        all_or_none!(start, stop, add_user, remove_user, create_cq, destroy_cq)
+            && all_or_none!(start, create_qp, modify_qp, destroy_qp)
+            && all_or_none!(alloc_tid, free_tid, register_tid, deregister_tid)
+            && all_or_none!(create_srq, destroy_srq)
+            && all_or_none!(cnq_producer, cnq_prod_update)
+    }
+}
+
 /// A table whose owner has vouched for it, by opening a device on it.
 #[derive(Clone, Copy)]
 pub(super) struct Binding(pub(super) &'static Ops);
@@ -205,6 +221,7 @@ unsafe impl ControlPlane for Binding {
         if !Coherent::HAS_WIDE_STORE && ops.store64.is_none() {
             return Err(Status::NoWideStore);
         }
+        required(ops.is_complete().then_some(()))?;
         check(call!(self.start(cnqs.as_ptr(), cnqs.len())))?;
         let mut dpm = Dpm::OFF;
         if ops.legacy_dpm_limit > 0 {

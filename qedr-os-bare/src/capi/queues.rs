@@ -83,7 +83,10 @@ pub unsafe extern "C" fn qedr_cq_arm(cq: Option<&mut CqHandle>, solicited_only: 
     } else {
         Arm::Any
     };
-    status(|| required(cq).map(|handle| handle.0.arm(on)))
+    status(|| {
+        let cq = &mut required(cq)?.0;
+        required(cq.device.control.0.cnq_producer).map(|_| cq.arm(on))
+    })
 }
 
 /// Whether an interrupt has named the queue since it was last armed.
@@ -264,7 +267,7 @@ pub extern "C" fn qedr_connection_defaults(peer_qp: u32) -> Connection {
 }
 
 /// Takes a queue pair to ready to send, or an XRC target to ready to receive.
-/// After a failure, another call goes on from the step that failed.
+/// If the core driver refuses a step, destroy the queue pair.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qedr_qp_connect(
     qp: Option<&mut PairHandle>,
@@ -290,7 +293,7 @@ pub unsafe extern "C" fn qedr_qp_replay_doorbells(qp: Option<&mut PairHandle>) -
     status(|| required(qp).map(|handle| handle.qp.replay_doorbells()))
 }
 
-/// Destroys a queue pair. Its completions that were not polled are forgotten.
+/// Flushes and destroys a queue pair. Its completions that were not polled are forgotten.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qedr_qp_destroy(qp: *mut PairHandle) -> Status {
     let end = |PairHandle { qp, cqs, device }| {

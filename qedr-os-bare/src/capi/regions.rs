@@ -110,6 +110,7 @@ unsafe fn post_key(handle: &mut PairHandle, request: KeyRequest, flags: u8) -> O
 
 /// Posts a request that puts `count` pages behind a new key of a fast region. The
 /// queue pair must be privileged, and the invalidation of the last key must have completed.
+/// The region may have a new key, which is not valid, even if the request is refused.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qedr_post_fast_register(
     qp: Option<&mut PairHandle>,

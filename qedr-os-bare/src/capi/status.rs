@@ -6,7 +6,7 @@ use qedr_ring::{BadCqe, PostError, SetupError};
 
 use crate::{BarError, Error, MemoryError};
 
-/// How a call ended. One that fails has changed nothing.
+/// How a call ended. One that fails has changed nothing, unless its description says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i32)]
 pub enum Status {
@@ -100,7 +100,9 @@ impl From<Error<Self>> for Status {
             Error::Memory(error) => error.into(),
             Error::Control { cause, .. } => cause,
             Error::Setup(SetupError::TableFull) | Error::TooManyCqs { .. } => Self::TooManyQueues,
-            Error::Setup(_) | Error::NoSuchVector(_) => Self::OutOfRange,
+            Error::Setup(_) | Error::NoSuchVector(_) | Error::BadConnection { .. } => {
+                Self::OutOfRange
+            }
             Error::OtherDevice | Error::WrongCq => Self::WrongQueue,
             Error::InUse { .. } => Self::InUse,
             Error::BadState(_) => Self::WrongState,

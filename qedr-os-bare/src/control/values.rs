@@ -6,6 +6,8 @@ use core::ops::BitOr;
 use qedr_hsi::{AccessControl, RoceEvent};
 use qedr_ring::Dpm;
 
+use crate::Error;
+
 /// A protection domain. A queue can use only the regions of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
@@ -96,13 +98,13 @@ pub struct Connection {
     pub peer_gid: [u8; 16],
     /// The Ethernet address of the next hop. Default: zeros.
     pub peer_mac: [u8; 6],
-    /// The VLAN id. Default: 0, for none.
+    /// The VLAN id, up to 4095. Default: 0, for none.
     pub vlan: u16,
-    /// The number of the peer's queue pair.
+    /// The number of the peer's queue pair, in 24 bits.
     pub peer_qp: u32,
-    /// The first sequence number to send. Default: 0.
+    /// The first sequence number to send, in 24 bits. Default: 0.
     pub send_psn: u32,
-    /// The first sequence number to expect. Default: 0.
+    /// The first sequence number to expect, in 24 bits. Default: 0.
     pub receive_psn: u32,
     /// Milliseconds to wait for an answer, or 0 for ever. Default: 64.
     pub ack_timeout_ms: u32,
@@ -116,8 +118,12 @@ pub struct Connection {
     pub retry_count: u8,
     /// Retries when the peer has no receive, where 7 is for ever. Default: 7.
     pub rnr_retry_count: u8,
-    /// The InfiniBand code for how long such a peer should wait. Default: 12, or 0.64 ms.
+    /// The InfiniBand code, up to 31, for how long such a peer should wait. Default: 12, or 0.64 ms.
     pub min_rnr_timer: u8,
+    /// The IP hop limit, or time to live. Default: 64.
+    pub hop_limit: u8,
+    /// The IP traffic class, or type of service. Default: 0.
+    pub traffic_class: u8,
 }
 
 impl Connection {
@@ -138,6 +144,35 @@ impl Connection {
             retry_count: 7,
             rnr_retry_count: 7,
             min_rnr_timer: 12,
+            hop_limit: 64,
+            traffic_class: 0,
+        }
+    }
+
+    /// The core driver would cut a value short in silence.
+    pub(crate) fn check<E>(&self) -> Result<(), Error<E>> {
+        const MTUS: [u16; 5] = [256, 512, 1024, 2048, 4096];
+        if !MTUS.contains(&self.mtu) {
+            return Err(Error::BadConnection {
+                field: "mtu",
+                value: self.mtu.into(),
+            });
+        }
+        let widths = [
+            ("vlan", self.vlan.into(), 12),
+            ("peer_qp", self.peer_qp, 24),
+            ("send_psn", self.send_psn, 24),
+            ("receive_psn", self.receive_psn, 24),
+            ("retry_count", self.retry_count.into(), 3),
+            ("rnr_retry_count", self.rnr_retry_count.into(), 3),
+            ("min_rnr_timer", self.min_rnr_timer.into(), 5),
+        ];
+        match widths
+            .iter()
+            .find(|(_, value, bits)| value.wrapping_shr(*bits) != 0)
+        {
+            Some(&(field, value, _)) => Err(Error::BadConnection { field, value }),
+            None => Ok(()),
         }
     }
 }
@@ -184,13 +219,14 @@ impl Event {
     /// The event that firmware reported with this code and handle.
     pub const fn from_firmware(code: RoceEvent, handle: u64) -> Self {
         match code {
-            RoceEvent::CQ_ERROR | RoceEvent::CQ_OVERFLOW => Self::Cq { handle, code },
-            RoceEvent::SRQ_LIMIT | RoceEvent::SRQ_EMPTY | RoceEvent::XRC_SRQ_CATASTROPHIC => {
-                Self::Srq {
-                    number: handle as u16,
-                    code,
-                }
+            // An XRC queue's failure is reported against its completion queue.
+            RoceEvent::CQ_ERROR | RoceEvent::CQ_OVERFLOW | RoceEvent::XRC_SRQ_CATASTROPHIC => {
+                Self::Cq { handle, code }
             }
+            RoceEvent::SRQ_LIMIT | RoceEvent::SRQ_EMPTY => Self::Srq {
+                number: handle as u16,
+                code,
+            },
             _ => Self::Qp { handle, code },
         }
     }

@@ -161,6 +161,7 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
             ids,
             event_handle,
             state: QpState::Reset,
+            connect_was_tried: false,
             seats,
             srq: self.srq.map(|srq| srq.users().add()),
             holdings: ManuallyDrop::new(holdings),

@@ -1,7 +1,7 @@
 //! A creation that fails gives back what it took, and a destruction that fails changes nothing.
 
 use qedr_model::ControlError;
-use qedr_os_bare::ring::{Operation, PostError, Resource, SetupError};
+use qedr_os_bare::ring::{Operation, PostError, QpState, Resource, SetupError};
 use qedr_os_bare::{
     Access, Connection, CqSettings, DeviceSettings, Error, MemoryError, QpSettings, SrqSettings,
     Usage,
@@ -41,6 +41,11 @@ fn a_refused_command_leaves_nothing_behind() -> Outcome {
     let testbed = plain_testbed();
     let host = &testbed.hosts()[0];
     let mut one_cq = DeviceSettings::default();
+    one_cq.max_cqs = 16_385;
+    assert_eq!(
+        host.open(&one_cq).err(),
+        Some(Error::TooManyCqs { limit: 16_384 })
+    );
     one_cq.max_cqs = 1;
     let (commands, device) = refuse_each(host, || host.open(&one_cq));
     assert_eq!(commands, ["start", "add_user"]);
@@ -222,34 +227,52 @@ fn queues_of_another_device_or_kind_are_refused() -> Outcome {
     );
     let mut initiator = device.create_xrc_initiator(&settings, &mut cq)?;
     // SAFETY: there is no buffer.
-    assert_eq!(
-        unsafe { initiator.post_receive(1, &[]) },
-        Err(PostError::NoSuchQueue)
-    );
+    let refused = unsafe { initiator.post_receive(1, &[]) };
+    assert_eq!(refused, Err(PostError::NoSuchQueue));
     Ok(())
 }
 
 #[test]
-fn a_connection_goes_on_from_the_step_that_failed_and_keeps_early_receives() -> Outcome {
+fn only_a_new_queue_pair_connects_and_only_with_sound_values() -> Outcome {
     let testbed = plain_testbed();
-    let ([first, second], [near_host, far_host]) = (&testbed.open()?, testbed.hosts());
-    let (mut near, mut far) = (
-        Endpoint::new(first, PAGE, |_| {})?,
-        Endpoint::new(second, PAGE, |_| {})?,
-    );
-    receive(&mut far, 1, 0, 1)?;
-    let back = Connection::new(far_host.address(), near_host.address(), near.qp.number());
-    far_host.refuse_command(1);
-    assert!(far.qp.connect(&back).is_err());
-    far.qp.connect(&back)?;
-    near.qp.connect(&Connection::new(
-        near_host.address(),
-        far_host.address(),
-        far.qp.number(),
-    ))?;
-    ping(&mut near, 2)?;
+    let ([device, _], host) = (&testbed.open()?, &testbed.hosts()[0]);
+    let mut end = Endpoint::new(device, PAGE, |_| {})?;
+    let sound = Connection::new(host.address(), host.address(), end.qp.number());
+    let (mut odd_mtu, mut wide_psn) = (sound, sound);
+    (odd_mtu.mtu, wide_psn.send_psn) = (1500, 1 << 24);
+    for (connection, field, value) in [(odd_mtu, "mtu", 1500), (wide_psn, "send_psn", 1 << 24)] {
+        assert_eq!(
+            end.qp.connect(&connection),
+            Err(Error::BadConnection { field, value })
+        );
+    }
+    for state in [QpState::SendQueueDrain, QpState::ReadyToSend] {
+        assert_eq!(end.qp.set_state(state), Err(Error::BadState(state)));
+    }
+
+    // A receive that is posted before the connection is not lost.
+    receive(&mut end, 1, 0, 1)?;
+    end.qp.connect(&sound)?;
+    let again = Err(Error::BadState(QpState::ReadyToReceive));
+    assert_eq!(end.qp.connect(&sound), again);
+    ping(&mut end, 2)?;
     testbed.run()?;
-    far.completion(1).map(drop)
+    assert_eq!(
+        drain(&mut end)
+            .iter()
+            .filter(|done| done.result().is_ok())
+            .count(),
+        2
+    );
+
+    for step in 0..2 {
+        let mut end = Endpoint::new(device, PAGE, |_| {})?;
+        host.refuse_command(step);
+        assert!(matches!(end.qp.connect(&sound), Err(Error::Control { .. })));
+        assert_eq!(end.qp.connect(&sound), again);
+        end.destroy()?;
+    }
+    Ok(())
 }
 
 #[test]

@@ -105,7 +105,9 @@ fn corrupt_cqes_complete_no_request_twice() -> Outcome {
         for end in [&mut near, &mut far] {
             let mut ids = Vec::new();
             for _ in 0..=20 {
-                let polled = end.cq.poll(usize::MAX, |completion| ids.push(completion.id()));
+                let polled = end
+                    .cq
+                    .poll(usize::MAX, |completion| ids.push(completion.id()));
                 reported += u32::from(polled.is_err());
             }
             assert!(

@@ -152,14 +152,15 @@ fn badly_described_memory_is_refused() -> Outcome {
             },
         ),
         (span(0, 0, PAGE), 0, BadLength(0)),
+        (span(0, 1 << 40, 1 << 30), 0, BadLength(1 << 40)),
         (span(u64::MAX, 2, PAGE), 0, BadLength(2)),
         (span(0, 1, 2048), 0, BadPageSize(2048)),
         (span(0, 1, 3 * PAGE), 0, BadPageSize(12288)),
         (
-            span(0, 1 << 40, PAGE),
+            span(0, 1 << 39, PAGE),
             0,
             TooManyPages {
-                pages: 1 << 28,
+                pages: 1 << 27,
                 limit: 1 << 26,
             },
         ),
@@ -232,10 +233,9 @@ fn each_fast_registration_has_a_new_key_and_the_old_one_is_dead() -> Outcome {
         }
         old = region.remote(0);
         // SAFETY: the last registration has been invalidated.
-        change(
-            unsafe { region.map(id, span(0, PAGE, PAGE), buffer.pages(), Access::ALL) }?,
-            id,
-        )?;
+        let registration =
+            unsafe { region.map(id, span(0, PAGE, PAGE), buffer.pages(), Access::ALL) }?;
+        change(registration, id)?;
         write(&testbed, &mut near, region.remote(0), 8, id)?;
         let mut arrived = [0; 8];
         buffer.read(0, &mut arrived)?;
@@ -275,6 +275,24 @@ fn an_ordinary_queue_pair_has_no_privileges_and_some_hosts_no_atomics() -> Outco
     assert_eq!(
         status,
         Some(Err(Failure::Requester(RequesterStatus::LOCAL_PROTECTION)))
+    );
+    Ok(())
+}
+
+#[test]
+fn a_fast_regions_last_key_does_not_open_the_next_region_in_its_slot() -> Outcome {
+    let testbed = plain_testbed();
+    let [device, _] = &testbed.open()?;
+    let pd = device.create_pd()?;
+    let mut fast = device.create_fast_region(pd, 1)?;
+    // SAFETY: the request is never posted.
+    let _ = unsafe { fast.map(1, span(0, 1, PAGE), [BusAddress(0)], Access::ALL) }?;
+    let stale = fast.key();
+    fast.destroy()?;
+    // The card may give the slot out again at once, so the low byte must differ.
+    assert_ne!(
+        device.create_region(pd, 1, Access::ALL)?.key() as u8,
+        stale as u8
     );
     Ok(())
 }

@@ -156,6 +156,16 @@ static void refused_commands(void)
     CHECK(qedr_qp_destroy(NULL) == QEDR_STATUS_NULL_POINTER);
     CHECK(qedr_arena_create(&(uint64_t){0}, 1, &arena) == QEDR_STATUS_OUT_OF_BOOKKEEPING);
     CHECK(qedr_region_register(near.device, near.pd, DATA_SPAN, &misaligned, 1, 0, &region) == QEDR_STATUS_MISALIGNED);
+    static uint64_t words[BOOKKEEPING_WORDS];
+    static _Alignas(PAGE_SIZE) uint8_t pages[2 * PAGE_SIZE];
+    const qedr_device_settings device_settings = qedr_device_defaults();
+    qedr_ops incomplete = near.ops;
+    qedr_device *device;
+    incomplete.free_tid = NULL;
+    incomplete.clean = incomplete.invalidate = NULL;
+    TRY(qedr_arena_create(words, BOOKKEEPING_WORDS, &arena));
+    TRY(qedr_arena_add(arena, pages, sizeof pages, 0));
+    CHECK(qedr_device_open(&incomplete, arena, &device_settings, &device) == QEDR_STATUS_NULL_POINTER);
     CHECK(qedr_cq_destroy(near.cq) == QEDR_STATUS_IN_USE);
     CHECK(qedr_device_close(near.device) == QEDR_STATUS_IN_USE);
     cards_refuse_next_command(near.ops.context);
