@@ -10,7 +10,7 @@ pub(crate) use self::poll::Step;
 pub use self::table::{Entry, Key, QpHandle, Table};
 use self::table::{Registry, Role};
 pub use self::watch::CqWatch;
-use crate::dma::{CqeCursor, CqeRing};
+use crate::dma::{CqeCursor, CqeRing, WrittenCqe};
 use crate::doorbell::CqBell;
 use crate::{Doorbell, Hal, ReceiveCompleter, SendCompleter, SetupError, SrqCompleter};
 
@@ -133,13 +133,9 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         qp_number: u32,
         srq: Key,
     ) -> Result<(), SetupError> {
-        let Some(Entry {
-            role: Role::Srq { .. },
-            ..
-        }) = self.registry.find(srq.bits())
-        else {
-            return Err(SetupError::WrongKey);
-        };
+        self.registry
+            .find_srq(srq.bits())
+            .ok_or(SetupError::WrongKey)?;
         self.attach_qp(handle.receive(), handle, qp_number, Role::SrqUser { srq })
     }
 
@@ -198,11 +194,13 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let srq_user = matches!(entry.role, Role::SrqUser { .. }).then_some(entry.handle);
         let (mut cursor, mut position) = (self.cursor, self.consumed);
         // SAFETY: the cursor only ever comes from this ring. A lap on, its toggle is wrong.
-        while let Some(cqe) = unsafe { self.ring.read(self.bell.hal(), cursor) } {
+        while let Some(cqe) =
+            unsafe { self.ring.read(self.bell.hal(), cursor) }.map(WrittenCqe::whole)
+        {
             if srq_user == Some(cqe.qp_handle.get()) && cqe.flags.kind() == CqeType::Srq {
                 self.registry.reclaim(cqe.responder().srq_id_echo.get());
             }
-            cursor = self.ring.after(cursor);
+            self.ring.advance(&mut cursor);
             position = position.wrapping_add(1);
         }
         let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;

@@ -1,10 +1,11 @@
-//! Every access to memory that the card shares. No reference ever points there.
+//! Access to memory that the card shares. No reference ever points to what it can write.
 
-use core::mem::offset_of;
+use core::mem::{MaybeUninit, offset_of};
 use core::ptr::NonNull;
+use core::slice;
 
-use qedr_hsi::limits::{CQE_SIZE, ELEMENT_SIZE, PAGE_SIZE};
-use qedr_hsi::{Cqe, CqeFlags, SrqProducers};
+use qedr_hsi::limits::{CQE_SIZE, ELEMENT_SIZE, MAX_WQE_ELEMENTS, PAGE_SIZE};
+use qedr_hsi::{Cqe, CqeFlags, SrqProducers, WqeHeader};
 use zerocopy::IntoBytes;
 
 use crate::{Hal, Pages, Resource, SetupError};
@@ -105,15 +106,44 @@ impl<P: Pages> ElementRing<P> {
         }
     }
 
-    /// Copies out an element that the CPU wrote earlier.
+    /// The send WQE that the CPU wrote from `start` on. One that crosses a gap is copied `aside`.
     ///
     /// # Safety
     ///
-    /// `index` is less than twice the length.
+    /// `start` is less than the length.
     #[inline(always)]
-    pub(crate) unsafe fn read(&self, index: u32) -> Element {
-        // SAFETY: the wrapped index is inside the ring, and the card never writes there.
-        unsafe { self.element(self.wrap(index)).read() }
+    pub(crate) unsafe fn wqe<'a>(
+        &'a self,
+        start: u32,
+        aside: &'a mut MaybeUninit<[Element; MAX_WQE_ELEMENTS]>,
+    ) -> &'a [Element] {
+        // SAFETY: the elements are inside the ring. The card only reads it, and the
+        // CPU writes it only through an exclusive borrow of the queue.
+        unsafe {
+            let first = self.element(start);
+            let size = u32::from(first.cast::<WqeHeader>().read().control.size)
+                .min(MAX_WQE_ELEMENTS as u32);
+            if start.wrapping_add(size) <= self.end_of_run(start) {
+                return slice::from_raw_parts(first.as_ptr(), size as usize);
+            }
+            self.gather(start, size, aside)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn gather<'a>(
+        &self,
+        start: u32,
+        size: u32,
+        aside: &'a mut MaybeUninit<[Element; MAX_WQE_ELEMENTS]>,
+    ) -> &'a [Element] {
+        let copy = aside.write([[0; 2]; MAX_WQE_ELEMENTS]);
+        for (offset, element) in (0..size).zip(copy.iter_mut()) {
+            // SAFETY: a WQE is shorter than a page, so one wrap brings the index into the ring.
+            *element = unsafe { self.element(self.wrap(start.wrapping_add(offset))).read() };
+        }
+        copy.get(..size as usize).unwrap_or(copy)
     }
 }
 
@@ -176,22 +206,20 @@ impl<P: Pages> CqeRing<P> {
     }
 
     #[inline(always)]
-    pub(crate) fn after(&self, cursor: CqeCursor) -> CqeCursor {
-        let index = cursor.index.wrapping_add(1);
-        if index < self.len {
-            CqeCursor { index, ..cursor }
-        } else {
+    pub(crate) fn advance(&self, cursor: &mut CqeCursor) {
+        cursor.index = cursor.index.wrapping_add(1);
+        if cursor.index >= self.len {
             core::hint::cold_path();
-            CqeCursor {
+            *cursor = CqeCursor {
                 index: 0,
                 toggle: !cursor.toggle,
-            }
+            };
         }
     }
 
     /// # Safety
     ///
-    /// `cursor` is [`CqeCursor::START`], or came from this ring's [`after`](Self::after).
+    /// `cursor` is [`CqeCursor::START`], or was moved only by this ring's [`advance`](Self::advance).
     #[inline(always)]
     pub(crate) unsafe fn entry(&self, cursor: CqeCursor) -> NonNull<u8> {
         // SAFETY: such a cursor's index is less than the length.
@@ -201,13 +229,13 @@ impl<P: Pages> CqeRing<P> {
         }
     }
 
-    /// A copy of the entry at `cursor`, if the card has written it.
+    /// The entry at `cursor`, if the card has written it.
     ///
     /// # Safety
     ///
-    /// As for [`entry`](Self::entry).
+    /// As for [`entry`](Self::entry). The result must not outlive the ring.
     #[inline(always)]
-    pub(crate) unsafe fn read(&self, hal: &impl Hal, cursor: CqeCursor) -> Option<Cqe> {
+    pub(crate) unsafe fn read(&self, hal: &impl Hal, cursor: CqeCursor) -> Option<WrittenCqe> {
         // SAFETY: passed on to the caller.
         let entry = unsafe { self.entry(cursor) };
         hal.sync_for_cpu(entry, CQE_SIZE);
@@ -219,9 +247,43 @@ impl<P: Pages> CqeRing<P> {
         hal.read_barrier();
         hal.sync_for_cpu(entry, CQE_SIZE);
         let words = entry.cast::<u64>();
-        // SAFETY: the four words are aligned, and inside the entry.
-        let copy: [u64; 4] = core::array::from_fn(|i| unsafe { words.add(i).read_volatile() });
-        Some(zerocopy::transmute!(copy))
+        // SAFETY: both words are aligned, and inside the entry.
+        let (handle, tail) =
+            unsafe { (words.add(1).read_volatile(), words.add(3).read_volatile()) };
+        Some(WrittenCqe {
+            words,
+            handle,
+            tail,
+        })
+    }
+}
+
+/// An entry that the card has written. It is copied out in two steps, so that
+/// the rest takes no registers while its queue is looked up. No word is read twice.
+#[derive(Clone, Copy)]
+pub(crate) struct WrittenCqe {
+    words: NonNull<u64>,
+    handle: u64,
+    tail: u64,
+}
+
+impl WrittenCqe {
+    /// The handle, the flags and the status, with zeros for the rest.
+    #[inline(always)]
+    pub(crate) fn common(self) -> Cqe {
+        zerocopy::transmute!([0, self.handle, 0, self.tail])
+    }
+
+    #[inline(always)]
+    pub(crate) fn whole(self) -> Cqe {
+        // SAFETY: both words are aligned, and inside an entry of a live ring.
+        let (head, body) = unsafe {
+            (
+                self.words.read_volatile(),
+                self.words.add(2).read_volatile(),
+            )
+        };
+        zerocopy::transmute!([head, self.handle, body, self.tail])
     }
 }
 

@@ -256,15 +256,10 @@ impl ReceiveCompleter<'_> {
         self.0.completed()
     }
 
-    /// The completion of a successful `cqe`, if a receive is outstanding.
+    /// The id of the oldest receive, which a CQE that is no flush finishes.
     #[inline(always)]
-    pub(crate) fn complete_quickly(
-        &mut self,
-        cqe: ResponderCqe,
-        qp_number: u32,
-    ) -> Option<Completion> {
-        let slot = self.0.oldest(1)?.take(0)?;
-        Some(Completion::of_receive(slot.id, qp_number, cqe))
+    pub(crate) fn complete_quickly(&mut self) -> Option<u64> {
+        Some(self.0.oldest(1)?.take(0)?.id)
     }
 
     /// Works through any `cqe` as far as its next completion, if it has one.

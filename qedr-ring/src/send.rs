@@ -178,8 +178,13 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     pub fn discard(&mut self) {
         if let Some(first) = self.queue.roll_back() {
             // SAFETY: `start` is where the chain put this request.
-            let element = unsafe { self.queue.ring().read(first.start()) };
-            let header: WqeHeader = zerocopy::transmute!(element);
+            let header = unsafe {
+                self.queue
+                    .ring()
+                    .element(first.start())
+                    .cast::<WqeHeader>()
+                    .read()
+            };
             self.previous_size = header.control.previous_size;
             self.quiet = first.detail.quiet_before;
         }

@@ -1,7 +1,7 @@
 //! The raw queues of the Rust API, on one thread.
 //!
-//! Each request's fields pass through `black_box` or come from a variable, so
-//! that the compiler cannot build the WQEs ahead of time.
+//! Addresses, keys and lengths pass through `black_box`, so that the compiler
+//! cannot check or build the WQEs ahead of time.
 
 use std::hint::black_box;
 use std::ops::Range;

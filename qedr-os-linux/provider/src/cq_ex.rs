@@ -126,12 +126,18 @@ unsafe extern "C" fn start_poll(public: *mut ibv_cq_ex, attr: *const ibv_poll_cq
     if cq.raw.is_empty() {
         return libc::ENOENT;
     }
-    // SAFETY: the verbs contract.
-    unsafe { open_session(public) }
+    // SAFETY: the verbs contract, and `try_next` runs under the session's lock.
+    unsafe {
+        if let Some(session) = cq.session.lock.try_lock()
+            && try_next(public)
+        {
+            std::mem::forget(session);
+            return 0;
+        }
+        open_session(public)
+    }
 }
 
-/// Apart, so that polling an empty queue saves no registers.
-///
 /// # Safety
 ///
 /// The verbs contract.
@@ -141,7 +147,7 @@ unsafe extern "C" fn open_session(public: *mut ibv_cq_ex) -> c_int {
     let cq = unsafe { Cq::of(public) };
     let session = cq.session.lock.lock();
     // SAFETY: as above, and we hold the session's lock.
-    let error = unsafe { next_poll(public) };
+    let error = unsafe { next_poll_fully(public) };
     if error == 0 {
         std::mem::forget(session);
     } else {
@@ -164,16 +170,28 @@ unsafe fn make_current(public: *mut ibv_cq_ex, completion: Completion) {
     }
 }
 
+/// # Safety
+///
+/// As for [`make_current`].
+#[inline(always)]
+unsafe fn try_next(public: *mut ibv_cq_ex) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        Cq::of(public).raw.try_poll_one(
+            #[inline(always)]
+            |completion| make_current(public, completion),
+        )
+    }
+}
+
 unsafe extern "C" fn next_poll(public: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract.
     unsafe {
-        if Cq::of(public).raw.try_poll_one(
-            #[inline(always)]
-            |completion| make_current(public, completion),
-        ) {
-            return 0;
+        if try_next(public) {
+            0
+        } else {
+            next_poll_fully(public)
         }
-        next_poll_fully(public)
     }
 }
 
@@ -192,7 +210,7 @@ unsafe extern "C" fn next_poll_fully(public: *mut ibv_cq_ex) -> c_int {
 unsafe extern "C" fn end_poll(public: *mut ibv_cq_ex) {
     // SAFETY: the verbs contract.
     let cq = unsafe { Cq::of(public) };
-    cq.raw.acknowledge();
     // SAFETY: under that contract the caller has a session, whose guard was forgotten.
     unsafe { cq.session.lock.force_unlock() };
+    cq.raw.acknowledge();
 }

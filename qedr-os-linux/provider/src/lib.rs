@@ -30,6 +30,7 @@ mod query;
 mod refusal;
 mod release;
 mod rings;
+mod send_wr;
 mod srq;
 mod sys;
 mod work_completion;

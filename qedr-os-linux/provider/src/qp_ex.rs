@@ -14,9 +14,9 @@ use qedr_ring::{Opcode, Operation, Payload, Protocol, Remote, SendRequest, Sge};
 use crate::library::library;
 use crate::object::Private;
 use crate::payload::{self, Joined};
-use crate::post::request;
 use crate::qp::Qp;
 use crate::refusal::Refusal;
+use crate::send_wr::request;
 use crate::sys::*;
 
 /// The `send_ops_flags` that a queue pair can honour.

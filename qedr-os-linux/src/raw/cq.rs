@@ -189,7 +189,16 @@ impl Cq {
     /// Gives the card back the entries that quiet polls have consumed, if any.
     #[inline(always)]
     pub fn acknowledge(&self) {
-        self.with(Queue::acknowledge);
+        /// Apart, and unable to unwind, so that the usual call needs no stack frame.
+        #[cold]
+        #[inline(never)]
+        extern "C" fn after_waiting(cq: &Cq) {
+            cq.with(Queue::acknowledge);
+        }
+        match self.queue.try_lock() {
+            Some(mut queue) => self.run(&mut queue, Queue::acknowledge),
+            None => after_waiting(self),
+        }
     }
 
     /// Asks for one event on the channel.

@@ -91,14 +91,20 @@ impl<T> Lock<T> {
     /// Like [`lock`](Self::lock), but gives up at once if it would have to wait.
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        if self.threading.shared && self.held.swap(true, Acquire) {
+        if self.threading.shared {
+            // Not rare, but beside the exchange a jump costs nothing.
+            std::hint::cold_path();
+            if self.held.swap(true, Acquire) {
+                return None;
+            }
+        } else if !claim(&self.held, &self.visited) {
+            self.held.store(false, Release);
             return None;
         }
-        let guard = Guard {
+        Some(Guard {
             lock: self,
             value: PhantomData,
-        };
-        (self.threading.shared || claim(&self.held, &self.visited)).then_some(guard)
+        })
     }
 
     /// Runs `action` on the value, from any thread and however the queue is used.

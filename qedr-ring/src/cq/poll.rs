@@ -3,6 +3,7 @@
 use qedr_hsi::{Cqe, CqeType};
 
 use super::table::{Role, receive_key_of, send_key_of};
+use crate::dma::WrittenCqe;
 use crate::{BadCqe, Completion, CompletionQueue, Entry, Hal, Table, srq};
 
 /// One step through a CQE, which can finish many requests.
@@ -71,7 +72,11 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.peek()
             .and_then(
                 #[inline(always)]
-                |cqe| self.complete_quickly(cqe, &mut deliver),
+                |entry| match entry.common().flags.kind() {
+                    // These take more registers than a caller has without saving some.
+                    CqeType::Srq | CqeType::XrcSrq => None,
+                    _ => self.complete_quickly(entry, &mut deliver),
+                },
             )
             .is_some()
     }
@@ -85,14 +90,14 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     }
 
     #[inline(always)]
-    fn peek(&self) -> Option<Cqe> {
+    fn peek(&self) -> Option<WrittenCqe> {
         // SAFETY: the cursor only ever comes from this ring.
         unsafe { self.ring.read(self.bell.hal(), self.cursor) }
     }
 
     #[inline(always)]
     fn consume(&mut self) {
-        self.cursor = self.ring.after(self.cursor);
+        self.ring.advance(&mut self.cursor);
         self.consumed = self.consumed.wrapping_add(1);
     }
 
@@ -101,44 +106,47 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Each arm delivers for itself, so that `deliver` is compiled for that kind of
     /// completion. The CQE is consumed first, in case `deliver` unwinds.
     #[inline(always)]
-    fn complete_quickly(&mut self, cqe: Cqe, deliver: &mut impl FnMut(Completion)) -> Option<()> {
+    fn complete_quickly(
+        &mut self,
+        entry: WrittenCqe,
+        deliver: &mut impl FnMut(Completion),
+    ) -> Option<()> {
+        let cqe = entry.common();
         if cqe.status != 0 {
             return None;
         }
-        let kind = cqe.flags.kind();
+        let (kind, handle) = (cqe.flags.kind(), cqe.qp_handle.get());
         if kind == CqeType::Requester {
-            let Entry {
-                role: Role::Send(completer),
-                qp_number,
-                ..
-            } = self.qp_of(cqe).ok()?
-            else {
+            let qp = self
+                .registry
+                .find_qp(send_key_of(handle), handle, self.consumed)?;
+            let Role::Send(completer) = &mut qp.role else {
                 return None;
             };
-            let completion = completer.complete_quickly(cqe.requester(), *qp_number)?;
+            let completion = completer.complete_quickly(entry.whole().requester(), qp.qp_number)?;
             self.consume();
             deliver(completion);
             return Some(());
         }
-        let entry = self.registry.find_qp(
-            receive_key_of(cqe.qp_handle.get()),
-            cqe.qp_handle.get(),
-            self.consumed,
-        )?;
-        let qp_number = entry.qp_number;
-        let completion = match (kind, &mut entry.role) {
+        let qp = self
+            .registry
+            .find_qp(receive_key_of(handle), handle, self.consumed)?;
+        let qp_number = qp.qp_number;
+        let (id, cqe) = match (kind, &mut qp.role) {
             (CqeType::Rq, Role::Receive(completer)) => {
-                completer.complete_quickly(cqe.responder(), qp_number)?
+                (completer.complete_quickly()?, entry.whole().responder())
             }
             (CqeType::Srq, &mut Role::SrqUser { srq }) => {
-                self.complete_shared(cqe, srq.bits(), qp_number, None)
-                    .ok()?
-                    .completion?
+                let (completer, cqe) = (
+                    self.registry.find_srq(srq.bits())?,
+                    entry.whole().responder(),
+                );
+                (completer.redeem(cqe.srq_id_echo.get())?, cqe)
             }
             _ => return None,
         };
         self.consume();
-        deliver(completion);
+        deliver(Completion::of_receive(id, qp_number, cqe));
         Some(())
     }
 
@@ -148,7 +156,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// It reads the entry again, so that the quick path need not keep its copy in memory.
     #[inline(never)]
     fn step(&mut self, reported: bool) -> Result<Option<Completion>, BadCqe> {
-        let Some(cqe) = self.peek() else {
+        let Some(cqe) = self.peek().map(WrittenCqe::whole) else {
             return Ok(None);
         };
         match self.complete(cqe) {
@@ -200,7 +208,6 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         }
     }
 
-    #[inline(always)]
     fn qp_of(&mut self, cqe: Cqe) -> Result<&mut Entry<'a>, BadCqe> {
         let entry = self
             .registry
@@ -208,7 +215,6 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         entry.ok_or(BadCqe::UnknownQueue)
     }
 
-    #[inline(always)]
     fn complete_shared(
         &mut self,
         cqe: Cqe,
@@ -216,13 +222,11 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         qp_number: u32,
         xrc_number: Option<u16>,
     ) -> Result<Step, BadCqe> {
-        let completer = match self.registry.find(srq) {
-            Some(Entry {
-                role: Role::Srq { completer, .. },
-                ..
-            }) if completer.xrc_number() == xrc_number => completer,
-            _ => return Err(BadCqe::UnknownQueue),
-        };
+        let completer = self
+            .registry
+            .find_srq(srq)
+            .filter(|completer| completer.xrc_number() == xrc_number);
+        let completer = completer.ok_or(BadCqe::UnknownQueue)?;
         let cqe = cqe.responder();
         let id = completer
             .redeem(cqe.srq_id_echo.get())
@@ -271,7 +275,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
 
     /// Frees the stale entries at the front of the ring, which no one may ever poll for.
     pub(super) fn consume_stale(&mut self) {
-        while let Some(cqe) = self.peek()
+        while let Some(cqe) = self.peek().map(WrittenCqe::whole)
             && self.is_stale(cqe)
         {
             self.consume_unwanted(cqe);

@@ -179,6 +179,19 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         self.at(index_of(key)).filter(|entry| entry.has(key))
     }
 
+    /// The shared receive queue that has `key`.
+    #[inline(always)]
+    pub(super) fn find_srq(&mut self, key: u32) -> Option<&mut SrqCompleter<'a>> {
+        match self.at(index_of(key))? {
+            Entry {
+                role: Role::Srq { completer, .. },
+                generation,
+                ..
+            } if *generation == generation_of(key) => Some(completer),
+            _ => None,
+        }
+    }
+
     /// The queue pair's entry that a CQE at `position` names, with one half of
     /// its `handle` as `key`. The whole handle must match, generations and all.
     #[inline(always)]

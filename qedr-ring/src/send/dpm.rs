@@ -3,6 +3,8 @@
 //! A burst is made from the WQE in the ring, so the two cannot differ, and the
 //! builders need know nothing of it.
 
+use core::mem::{self, MaybeUninit};
+
 use qedr_hsi::limits::ROCE_MAX_INLINE;
 use qedr_hsi::{
     DPM_FLUSH_INTERVAL, DpmHeader, DpmOpcode, DpmParameters, RemoteElement, WqeHeader, WqeType,
@@ -11,11 +13,11 @@ use qedr_hsi::{
 use zerocopy::little_endian::U64;
 use zerocopy::transmute;
 
-use super::{HEADER_ELEMENTS, SendDetail};
-use crate::dma::ElementRing;
+use super::SendDetail;
+use crate::dma::Element;
 use crate::doorbell::{QueueBell, check_offset};
 use crate::work_queue::WorkQueue;
-use crate::{Hal, Pages, SetupError};
+use crate::{Hal, SetupError};
 
 const WORD: u32 = size_of::<u64>() as u32;
 const RETH_SIZE: u32 = 16;
@@ -108,10 +110,9 @@ impl Dpm {
         if slot.detail.length >= bound || slot.detail.changes_key() {
             return false;
         }
-        let wqe = Wqe {
-            ring: queue.ring(),
-            start: slot.start(),
-        };
+        let mut aside = MaybeUninit::uninit();
+        // SAFETY: `start` is where the chain put a WQE.
+        let wqe = unsafe { queue.ring().wqe(slot.start(), &mut aside) };
         let start = |parameters: DpmParameters| {
             Burst::start(
                 &queue.bell,
@@ -121,64 +122,26 @@ impl Dpm {
             )
         };
         if inline {
-            push_packet(&wqe, self.always_acknowledge, start);
+            push_packet(wqe, self.always_acknowledge, start);
         } else {
-            push_wqe(&wqe, start);
+            let mut burst = start(DpmParameters::legacy(size_of_val(wqe) as u32));
+            burst.put_all(wqe.as_flattened(), u64::from_le);
+            burst.finish();
         }
         true
     }
 }
 
-/// A WQE that this queue has just written.
-struct Wqe<'a, P> {
-    ring: &'a ElementRing<P>,
-    start: u32,
-}
-
-impl<P: Pages> Wqe<'_, P> {
-    #[inline(always)]
-    fn element(&self, offset: u32) -> [u64; 2] {
-        // SAFETY: `start` is inside the ring, and a byte's worth of elements is less than a page.
-        unsafe {
-            self.ring
-                .read(self.start.wrapping_add((offset as u8).into()))
-        }
-    }
-
-    /// An element's two words as numbers. A number's first byte on the wire is its highest.
-    #[inline(always)]
-    fn words(&self, offset: u32) -> [u64; 2] {
-        self.element(offset).map(u64::from_le)
-    }
-
-    #[inline(always)]
-    fn header(&self) -> WqeHeader {
-        transmute!(self.element(0))
-    }
-}
-
-#[inline(always)]
-fn push_wqe<'a, H: Hal + 'a>(
-    wqe: &Wqe<'_, H::Pages>,
-    start: impl FnOnce(DpmParameters) -> Burst<'a, H>,
-) {
-    let size = u32::from(wqe.header().control.size);
-    let mut burst = start(DpmParameters::legacy(size.wrapping_mul(2 * WORD)));
-    for offset in 0..size {
-        let [first, second] = wqe.words(offset);
-        burst.put(first);
-        burst.put(second);
-    }
-    burst.finish();
-}
-
 #[inline(always)]
 fn push_packet<'a, H: Hal + 'a>(
-    wqe: &Wqe<'_, H::Pages>,
+    wqe: &[Element],
     always_acknowledge: bool,
     start: impl FnOnce(DpmParameters) -> Burst<'a, H>,
 ) {
-    let header = wqe.header();
+    let [header, remote, payload @ ..] = wqe else {
+        return;
+    };
+    let (header, remote): (WqeHeader, RemoteElement) = (transmute!(*header), transmute!(*remote));
     let (length, flags) = (header.length.get(), header.control.flags);
     let (opcode, reth_size, immediate_size) = match header.control.kind {
         WqeType::SEND => (DpmOpcode::SEND_ONLY, 0, 0),
@@ -192,34 +155,34 @@ fn push_packet<'a, H: Hal + 'a>(
         ),
     };
     let data_size = length.wrapping_add(immediate_size);
-    let body_size = data_size.wrapping_add(reth_size);
     let acknowledge = always_acknowledge || flags.signaled();
     let mut burst = start(DpmParameters::enhanced(
         opcode,
-        body_size,
+        data_size.wrapping_add(reth_size),
         flags,
         acknowledge,
     ));
     if reth_size != 0 {
-        let remote: RemoteElement = transmute!(wqe.element(1));
         burst.put(remote.address.get());
         burst.put(u64::from(remote.key.get()) << u32::BITS | u64::from(length));
     }
-    // An immediate value pushes the payload along by half a word.
-    let mut carried = u64::from(header.immediate_or_key.get());
-    let mut words_left = length.div_ceil(WORD);
-    let mut offset = HEADER_ELEMENTS;
-    while words_left > 0 {
-        for word in wqe.words(offset).into_iter().take(words_left as usize) {
-            let shifted = carried << u32::BITS | word >> u32::BITS;
-            burst.put(if immediate_size == 0 { word } else { shifted });
-            carried = word;
+    // The ring has each 8 bytes reversed, so as a little-endian number the first is the highest.
+    let payload = payload.as_flattened();
+    let words = payload
+        .get(..length.div_ceil(WORD) as usize)
+        .unwrap_or(payload);
+    if immediate_size == 0 {
+        burst.put_all(words, u64::from_le);
+    } else {
+        // An immediate value pushes the payload along by half a word.
+        let mut carried = u64::from(header.immediate_or_key.get());
+        burst.put_all(words, |word| {
+            let word = u64::from_le(word);
+            mem::replace(&mut carried, word) << u32::BITS | word >> u32::BITS
+        });
+        if data_size.div_ceil(WORD) as usize > words.len() {
+            burst.put(carried << u32::BITS);
         }
-        words_left = words_left.saturating_sub(2);
-        offset = offset.wrapping_add(1);
-    }
-    if data_size.div_ceil(WORD) > length.div_ceil(WORD) {
-        burst.put(carried << u32::BITS);
     }
     burst.finish();
 }
@@ -263,6 +226,7 @@ impl<'a, H: Hal> Burst<'a, H> {
     #[inline(always)]
     fn put(&mut self, word: u64) {
         if self.offset == self.flush_at {
+            core::hint::cold_path();
             self.hal.doorbell_flush();
             self.flush_at = self.flush_at.wrapping_add(self.flush_interval);
         }
@@ -275,6 +239,13 @@ impl<'a, H: Hal> Burst<'a, H> {
             )
         };
         self.offset = self.offset.wrapping_add(WORD);
+    }
+
+    #[inline(always)]
+    fn put_all(&mut self, words: &[u64], mut convert: impl FnMut(u64) -> u64) {
+        for &word in words {
+            self.put(convert(word));
+        }
     }
 
     #[inline(always)]
