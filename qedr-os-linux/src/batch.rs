@@ -7,7 +7,7 @@ use crate::buffer::Extent;
 use crate::ledger::Ledger;
 use crate::raw::{ReceiveQueue, SendQueue};
 use crate::request::Side;
-use crate::{Buffers, Rejected, Request};
+use crate::{Buffers, PostError, Rejected, Request};
 
 /// What a batch asks of either kind of queue.
 trait Staging {
@@ -128,6 +128,7 @@ impl<'a> SendBatch<'a> {
     /// Hands the requests to the card, with one doorbell.
     #[inline(always)]
     pub fn commit(self) {
+        self.0.ledger.commit_signaled();
         self.0.commit();
     }
 
@@ -156,7 +157,11 @@ impl<'a> ReceiveBatch<'a> {
     pub fn push(&mut self, id: u64, buffers: impl Into<Buffers>) -> Result<(), Rejected> {
         let Batch { queue, ledger } = &mut self.0;
         let Some(queue) = queue else {
-            return Err(Rejected::no_queue(Side::Receive, buffers.into()));
+            std::hint::cold_path();
+            return Err(Rejected::new(
+                Side::Receive,
+                (PostError::NoSuchQueue, buffers.into()),
+            ));
         };
         let lent = ledger.lend(
             id,

@@ -21,7 +21,7 @@ const ALIGNMENT: usize = 64;
 /// Whoever holds it is its only user, so it reads and writes as a slice of
 /// [`len`](slice::len) bytes. A send or write carries those bytes, and a read
 /// fills them. A receive may fill the whole [`capacity`](Self::capacity), and
-/// sets the length to what arrived.
+/// sets the length to what arrived in it: 0 for a write with an immediate.
 ///
 /// Posting takes the buffer, so it cannot be touched while the card has it:
 ///

@@ -38,7 +38,7 @@ impl Completion {
         self.raw.qp_number()
     }
 
-    /// Bytes in the message, if it succeeded.
+    /// Bytes in the message, if it succeeded. Those of a peer's write are not in the buffers.
     #[inline]
     pub fn length(&self) -> u32 {
         self.raw.length()

@@ -191,26 +191,20 @@ impl Context {
             .collect())
     }
 
-    /// The entry at `index`. For `None` it is the one most likely to reach a
-    /// peer: RoCEv2 before RoCEv1, and then IPv4 before IPv6 before link-local.
-    pub fn gid(&self, index: Option<u8>) -> Result<Gid> {
+    /// The entry at `index`, or the one most likely to reach a peer.
+    pub(crate) fn gid(&self, index: Option<u8>) -> Result<Gid> {
         let gids = self.gids()?;
         let wanted = gids
             .iter()
             .filter(|gid| index.is_none_or(|index| index == gid.index));
-        let best = wanted.min_by_key(
-            |Gid {
-                 address,
-                 is_roce_v2,
-                 ..
-             }| {
-                (
-                    !is_roce_v2,
-                    address.to_ipv4_mapped().is_none(),
-                    address.is_unicast_link_local(),
-                )
-            },
-        );
+        let best = wanted.min_by_key(|gid| {
+            let is_ipv4 = gid.address.to_ipv4_mapped().is_some();
+            (
+                !gid.is_roce_v2,
+                !is_ipv4,
+                gid.address.is_unicast_link_local(),
+            )
+        });
         best.copied().ok_or_else(|| {
             let used: Vec<_> = gids.iter().map(|gid| gid.index).collect();
             let reason = match index {

@@ -92,6 +92,7 @@ impl Cq {
 
     /// Like [`poll`](Self::poll), but after `None` the queue's
     /// [descriptor](AsFd) becomes readable when a completion of the kind `on` arrives.
+    /// That promise ends when any call hands out a completion.
     ///
     /// This is the step for `poll(2)`, `epoll` or tokio's `AsyncFd`: call it
     /// until it gives `None`, and then wait. It never blocks.
@@ -99,10 +100,9 @@ impl Cq {
         if let Some(completion) = self.poll()? {
             return Ok(Some(completion));
         }
-        while self.channel.read::<CompEventDesc>()?.is_some() {
-            self.handle.raw.event_arrived();
-        }
-        self.handle.raw.arm(on);
+        // Old events would keep the descriptor readable.
+        while self.channel.read::<CompEventDesc>()?.is_some() {}
+        self.ready.arm(&self.handle.raw, on);
         Ok(self.poll()?)
     }
 

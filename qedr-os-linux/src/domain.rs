@@ -5,12 +5,25 @@ use std::sync::Arc;
 
 use crate::{Context, Result, raw};
 
+type Free = fn(&raw::Context, u32) -> Result<()>;
+
 /// A kernel handle, and the command that frees it when its last user has gone.
 #[derive(Debug)]
 struct Domain {
     context: Context,
     handle: u32,
-    free: fn(&raw::Context, u32) -> Result<()>,
+    free: Free,
+}
+
+impl Domain {
+    fn new(context: &Context, handle: u32, free: Free) -> Arc<Self> {
+        let context = context.clone();
+        Arc::new(Self {
+            context,
+            handle,
+            free,
+        })
+    }
 }
 
 impl Drop for Domain {
@@ -33,11 +46,7 @@ impl Context {
     /// Creates a protection domain.
     pub fn create_pd(&self) -> Result<Pd> {
         let handle = self.shared().raw.allocate_pd()?;
-        Ok(Pd(Arc::new(Domain {
-            context: self.clone(),
-            handle,
-            free: raw::Context::free_pd,
-        })))
+        Ok(Pd(Domain::new(self, handle, raw::Context::free_pd)))
     }
 
     /// Creates an XRC domain for this context alone.
@@ -53,11 +62,11 @@ impl Context {
 
     fn xrc_domain(&self, file: RawFd) -> Result<XrcDomain> {
         let handle = self.shared().raw.open_xrcd(file, libc::O_CREAT)?;
-        Ok(XrcDomain(Arc::new(Domain {
-            context: self.clone(),
+        Ok(XrcDomain(Domain::new(
+            self,
             handle,
-            free: raw::Context::close_xrcd,
-        })))
+            raw::Context::close_xrcd,
+        )))
     }
 }
 

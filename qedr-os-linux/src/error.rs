@@ -81,7 +81,7 @@ impl Error {
         }
     }
 
-    /// The operation that failed, such as `create CQ`.
+    /// The operation that failed, such as `create a CQ`.
     pub fn operation(&self) -> &'static str {
         self.operation
     }

@@ -15,7 +15,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use qedr_ring::hsi::limits::MAX_SGES;
-use qedr_ring::{PostError, Sge};
+use qedr_ring::{Opcode, PostError, Sge};
 
 use crate::Buffers;
 use crate::buffer::Extent;
@@ -76,6 +76,9 @@ pub(crate) struct Ledger {
     next: u64,
     /// What `next` was when the queue last published.
     committed: u64,
+    /// What `next` was after the last signaled request, and after the last that was published.
+    after_signaled: u64,
+    after_committed_signaled: u64,
     depth: u32,
     released: bool,
     lap: Lap,
@@ -113,6 +116,8 @@ impl Ledger {
             slots: table(slots),
             next: FIRST_SERIAL,
             committed: FIRST_SERIAL,
+            after_signaled: FIRST_SERIAL,
+            after_committed_signaled: FIRST_SERIAL,
             depth,
             released: false,
             lap: Lap::default(),
@@ -188,10 +193,27 @@ impl Ledger {
         Ok(())
     }
 
+    /// Notes that the last request will give a completion.
+    #[inline(always)]
+    pub(crate) fn note_signaled(&mut self) {
+        self.after_signaled = self.next;
+    }
+
+    /// Requests that were lent since the last signaled one.
+    pub(crate) fn unsignaled(&self) -> u64 {
+        self.next - self.after_signaled
+    }
+
     /// Notes that the queue has published all that was lent.
     #[inline(always)]
     pub(crate) fn commit(&mut self) {
         self.committed = self.next;
+    }
+
+    /// Keeps the signaled requests so far from being rolled back. It goes with a send queue's commit.
+    #[inline(always)]
+    pub(crate) fn commit_signaled(&mut self) {
+        self.after_committed_signaled = self.after_signaled;
     }
 
     #[inline(always)]
@@ -206,6 +228,7 @@ impl Ledger {
     /// The ledger is ordered, and its queue has discarded those requests unpublished.
     pub(crate) unsafe fn roll_back(&mut self) -> Buffers {
         let mut buffers = Buffers::default();
+        self.after_signaled = self.after_committed_signaled;
         while self.has_uncommitted() {
             self.next -= 1;
             // SAFETY: `lend` filled the slot, and neither the card nor a poller knows of it.
@@ -294,7 +317,9 @@ pub(crate) unsafe fn redeem(completion: &qedr_ring::Completion) -> (u64, Buffers
     // SAFETY: the request has finished, and this is its one completion.
     let Loan { id, mut buffers } = unsafe { slot.empty() };
     if completion.opcode().is_receive() {
-        buffers.set_received(completion.length());
+        // A write with an immediate uses up a receive, but its bytes go elsewhere.
+        let is_write = completion.opcode() == Opcode::ReceiveWrite;
+        buffers.set_received(if is_write { 0 } else { completion.length() });
         return (id, buffers);
     }
     let mask = slot.mask;

@@ -75,6 +75,7 @@ pub use exposed::{Access, ExposedMemory};
 pub use qedr_ring::hsi::{RequesterStatus, ResponderStatus};
 pub use qedr_ring::{Arm, BadCqe, Failure, Opcode, Operation, PostError, Protocol, Remote};
 pub use qp::{Qp, QpBuilder};
+pub use raw::Capacity;
 pub use request::{Rejected, Request};
 pub use route::Route;
 pub use srq::Srq;

@@ -10,8 +10,8 @@ use crate::ledger::Ledger;
 use crate::raw::{self, Capacity, QpKind, Receiver, Sender};
 use crate::srq::SharedSrq;
 use crate::{
-    Buffers, Context, CqHandle, Endpoint, Error, EventSource, Pd, ReceiveBatch, Rejected, Request,
-    Result, Route, SendBatch, Srq, XrcDomain,
+    Buffers, Context, CqHandle, Endpoint, EventSource, Pd, ReceiveBatch, Rejected, Request, Result,
+    Route, SendBatch, Srq, XrcDomain, route,
 };
 
 /// One end of a connection.
@@ -181,7 +181,7 @@ impl Qp {
             source,
             parent,
         );
-        crate::route::initialise(&qp.raw)?;
+        route::initialise(&qp.raw)?;
         Ok(qp)
     }
 
@@ -211,11 +211,6 @@ impl Qp {
         self.raw.capacity()
     }
 
-    /// Whether it takes atomics. The host's PCIe path decides.
-    pub fn has_atomics(&self) -> bool {
-        self.raw.has_atomics()
-    }
-
     /// What the peer needs in order to connect to this queue pair over `route`.
     pub fn endpoint(&self, route: &Route) -> Endpoint {
         route.endpoint(self.number())
@@ -223,18 +218,11 @@ impl Qp {
 
     /// Makes it ready to exchange messages with `peer`. Give it the same
     /// `route` as [`endpoint`](Self::endpoint) had. A queue pair connects once.
+    ///
+    /// After an error it may be tried again, unless the kernel had already taken
+    /// the peer's address: then the next try fails with `EISCONN`.
     pub fn connect(&mut self, route: &Route, peer: &Endpoint) -> Result<()> {
-        if !self.is_new {
-            let reason = "it has been connected or disconnected before";
-            return Err(Error::refused(
-                crate::route::OPERATION,
-                libc::EISCONN,
-                reason,
-            ));
-        }
-        route.start(&self.raw, peer)?;
-        self.is_new = false;
-        Ok(())
+        route.start(peer, &mut self.is_new, |change| self.raw.modify(change))
     }
 
     /// Puts it in the error state, for good. Each outstanding request then

@@ -50,6 +50,9 @@ impl<'a> Request<'a> {
 
     /// Gives a completion only on failure. On success the request keeps its place
     /// in the queue until a later one completes, and its buffers come back with that.
+    ///
+    /// So signal one before the queue fills. A queue that is full of unsignaled
+    /// requests takes no more, and its refusals are not [`is_full`](Rejected::is_full).
     #[inline(always)]
     pub fn unsignaled(self) -> Self {
         Self {
@@ -105,8 +108,10 @@ impl<'a> Request<'a> {
             srq_number,
         } = self;
         let Some(queue) = queue else {
-            return Err(Rejected::no_queue(Side::Send, buffers));
+            std::hint::cold_path();
+            return Err(Rejected::new(Side::Send, (PostError::NoSuchQueue, buffers)));
         };
+        let mut outstanding = 0;
         let lent = ledger.lend(
             id,
             buffers,
@@ -123,11 +128,44 @@ impl<'a> Request<'a> {
                     .solicited(solicited)
                     .to_srq(srq_number);
                 // SAFETY: the ledger keeps the buffers until the card has let go of them.
-                unsafe { queue.stage(&request) }
+                if unsafe { queue.try_stage(&request) } {
+                    return Ok(());
+                }
+                std::hint::cold_path();
+                // Counted first: another thread's poll may make room just after a refusal.
+                outstanding = queue.outstanding();
+                // SAFETY: as above. The copy keeps the quick path's request out of memory.
+                unsafe { stage_slowly(queue, &{ request }) }
             },
         );
-        lent.map_err(|refusal| Rejected::new(Side::Send, refusal))
+        if let Err(refusal) = lent {
+            let held = match refusal.0 {
+                PostError::QueueFull { depth } => Some(depth),
+                PostError::RingFull { .. } => Some(outstanding),
+                _ => None,
+            };
+            return Err(Rejected {
+                stuck_behind: held.filter(|&held| u64::from(held) <= ledger.unsignaled()),
+                ..Rejected::new(Side::Send, refusal)
+            });
+        }
+        if signaled {
+            ledger.note_signaled();
+        }
+        Ok(())
     }
+}
+
+/// # Safety
+///
+/// As for [`SendQueue::stage`](qedr_ring::SendQueue::stage).
+#[inline(never)]
+unsafe fn stage_slowly(
+    queue: &mut raw::SendQueue,
+    request: &SendRequest<'_>,
+) -> Result<(), PostError> {
+    // SAFETY: passed on to the caller.
+    unsafe { queue.stage(request) }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -140,7 +178,9 @@ pub(crate) enum Side {
 #[derive(Debug)]
 pub struct Rejected {
     side: Side,
-    reason: Option<PostError>,
+    reason: PostError,
+    /// How many requests fill the queue, if none of them is signaled.
+    stuck_behind: Option<u32>,
     buffers: Buffers,
 }
 
@@ -149,31 +189,25 @@ impl Rejected {
     pub(crate) fn new(side: Side, (reason, buffers): (PostError, Buffers)) -> Self {
         Self {
             side,
-            reason: Some(reason),
+            reason,
+            stuck_behind: None,
             buffers,
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn no_queue(side: Side, buffers: Buffers) -> Self {
-        std::hint::cold_path();
-        Self {
-            side,
-            reason: None,
-            buffers,
-        }
-    }
-
-    /// Why the queue refused it, or `None` if the queue pair has no such queue.
+    /// Why the queue refused it.
     #[inline]
-    pub fn reason(&self) -> Option<PostError> {
+    pub fn reason(&self) -> PostError {
         self.reason
     }
 
-    /// Whether the same request can succeed once earlier ones have completed.
+    /// Whether the same request can succeed once earlier ones have been committed and polled.
+    ///
+    /// Unlike the [reason](Self::reason)'s method, it is false for a queue that
+    /// is full of [unsignaled](Request::unsignaled) requests, which no poll will empty.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.reason.is_some_and(PostError::is_full)
+        self.reason.is_full() && self.stuck_behind.is_none()
     }
 
     /// The request's buffers, untouched.
@@ -183,17 +217,20 @@ impl Rejected {
     }
 
     fn to_error(&self) -> Error {
-        let (operation, lack) = match self.side {
-            Side::Send => ("post a request", "an XRC receiver has no send queue"),
-            Side::Receive => (
-                "post a receive",
-                "the queue pair has no receive queue of its own",
-            ),
+        let operation = match self.side {
+            Side::Send => "post a request",
+            Side::Receive => "post a receive",
         };
-        match self.reason {
-            Some(reason) if reason.is_full() => Error::refused(operation, libc::ENOMEM, reason),
-            Some(reason) => Error::invalid(operation, reason),
-            None => Error::invalid(operation, lack),
+        match self.stuck_behind {
+            Some(count) => Error::refused(
+                operation,
+                libc::ENOMEM,
+                format_args!(
+                    "{count} unsignaled requests fill the queue, so no completion will make room"
+                ),
+            ),
+            None if self.reason.is_full() => Error::refused(operation, libc::ENOMEM, self.reason),
+            None => Error::invalid(operation, self.reason),
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::context::PORT;
 use crate::endpoint::MAX_NUMBER;
 use crate::{Context, Endpoint, Error, Gid, Mtu, Result, raw};
 
-pub(crate) const OPERATION: &str = "connect the QP";
+const OPERATION: &str = "connect the QP";
 
 /// The retry counts have 3 bits, and the timers 5.
 const MAX_RETRIES: u8 = 7;
@@ -39,27 +39,34 @@ pub struct Route {
     pub hop_limit: u8,
     /// The IP traffic class, with the DSCP in its upper six bits. It starts as 0.
     pub traffic_class: u8,
+    /// The device's limit for `reads`.
+    max_reads: u8,
 }
 
 impl Context {
-    /// The usual terms for connections from the [GID](Self::gid) at `gid_index`.
+    /// The usual terms for connections from the [GID](Self::gids) at `gid_index`.
+    ///
+    /// For `None` it is the one most likely to reach a peer: RoCEv2 before
+    /// RoCEv1, and then IPv4 before IPv6 before link-local.
     pub fn route(&self, gid_index: Option<u8>) -> Result<Route> {
         let attributes = self.attributes()?;
         if attributes.protocol != Protocol::Roce {
             let reason = "iWARP connects only through the kernel's connection manager";
             return Err(Error::refused("make a route", libc::EOPNOTSUPP, reason));
         }
+        let max_reads = attributes.max_reads.try_into().unwrap_or(u8::MAX);
         Ok(Route {
             gid: self.gid(gid_index)?,
             mtu: self.port()?.mtu,
             first_psn: RandomState::new().hash_one(()) as u32 & MAX_NUMBER,
-            reads: attributes.max_reads.try_into().unwrap_or(u8::MAX),
+            reads: max_reads,
             timeout: 16,
             retries: MAX_RETRIES,
             rnr_retries: MAX_RETRIES,
             rnr_timer: 12,
             hop_limit: 64,
             traffic_class: 0,
+            max_reads,
         })
     }
 }
@@ -77,13 +84,23 @@ impl Route {
     /// As [`Qp::connect`](crate::Qp::connect), for a new queue pair of the [raw] layer.
     pub fn connect_raw(&self, qp: &raw::Qp, peer: &Endpoint) -> Result<()> {
         initialise(qp)?;
-        self.start(qp, peer)
+        self.start(peer, &mut true, |change| qp.modify(change))
     }
 
-    /// The kernel leaves out the attributes that an XRC queue pair has no use for.
-    pub(crate) fn start(&self, qp: &raw::Qp, peer: &Endpoint) -> Result<()> {
+    /// Has `modify` take a queue pair that `is_new` to ready-to-send. The kernel
+    /// leaves out the attributes that an XRC queue pair has no use for.
+    pub(crate) fn start(
+        &self,
+        peer: &Endpoint,
+        is_new: &mut bool,
+        modify: impl Fn(&ModifyQp) -> Result<()>,
+    ) -> Result<()> {
+        if !*is_new {
+            let reason = "it has been connected, at least in part, or disconnected before";
+            return Err(Error::refused(OPERATION, libc::EISCONN, reason));
+        }
         self.check(peer)?;
-        qp.modify(&ModifyQp {
+        modify(&ModifyQp {
             attr_mask: qp_attr::STATE
                 | qp_attr::AV
                 | qp_attr::PATH_MTU
@@ -108,7 +125,9 @@ impl Route {
             min_rnr_timer: self.rnr_timer,
             ..Default::default()
         })?;
-        qp.modify(&ModifyQp {
+        // Only a reset leads back from here.
+        *is_new = false;
+        modify(&ModifyQp {
             attr_mask: qp_attr::STATE
                 | qp_attr::TIMEOUT
                 | qp_attr::RETRY_CNT
@@ -131,6 +150,7 @@ impl Route {
             ("the peer's qp_number", peer.qp_number, MAX_NUMBER),
             ("the peer's first_psn", peer.first_psn, MAX_NUMBER),
             ("first_psn", self.first_psn, MAX_NUMBER),
+            ("reads", self.reads.into(), self.max_reads.into()),
             ("timeout", self.timeout.into(), MAX_TIMER.into()),
             ("rnr_timer", self.rnr_timer.into(), MAX_TIMER.into()),
             ("retries", self.retries.into(), MAX_RETRIES.into()),
@@ -155,4 +175,48 @@ pub(crate) fn initialise(qp: &raw::Qp) -> Result<()> {
         qp_access_flags: access::REMOTE_READ | access::REMOTE_WRITE | access::REMOTE_ATOMIC,
         ..Default::default()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv6Addr;
+
+    use super::*;
+
+    const ROUTE: Route = Route {
+        gid: Gid {
+            index: 0,
+            address: Ipv6Addr::LOCALHOST,
+            is_roce_v2: true,
+        },
+        mtu: Mtu::Bytes1024,
+        first_psn: 0,
+        reads: 1,
+        timeout: 0,
+        retries: 0,
+        rnr_retries: 0,
+        rnr_timer: 0,
+        hop_limit: 1,
+        traffic_class: 0,
+        max_reads: 1,
+    };
+
+    /// The outcome of a second try, after the kernel has refused the move to `state`.
+    fn retry_after_refusal_of(state: u8) -> Result<(), i32> {
+        let (peer, mut is_new) = (ROUTE.endpoint(1), true);
+        let refuse = |change: &ModifyQp| match change.qp_state == state {
+            true => Err(Error::invalid("modify the QP", "refused")),
+            false => Ok(()),
+        };
+        ROUTE.start(&peer, &mut is_new, refuse).unwrap_err();
+        ROUTE
+            .start(&peer, &mut is_new, |_| Ok(()))
+            .map_err(|error| error.errno())
+    }
+
+    #[test]
+    fn only_a_qp_that_never_moved_is_tried_again() {
+        assert_eq!(retry_after_refusal_of(qp_state::RTR), Ok(()));
+        assert_eq!(retry_after_refusal_of(qp_state::RTS), Err(libc::EISCONN));
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::buffer::Extent;
 use crate::ledger::Ledger;
-use crate::raw::{self, Threading, XrcTarget};
+use crate::raw::{self, Guard, SharedReceiveQueue, Threading, XrcTarget};
 use crate::request::Side;
 use crate::{Buffers, CqHandle, Error, EventSource, Pd, Rejected, Result, XrcDomain};
 
@@ -28,7 +28,7 @@ pub(crate) struct SharedSrq {
     _parents: (Pd, Option<XrcDomain>),
 }
 
-// SAFETY: while it is shared, only `Srq::receive` touches the ledger, through the one `Srq`.
+// SAFETY: while it is shared, only `Srq::receive_all` touches the ledger, through the one `Srq`.
 unsafe impl Sync for SharedSrq {}
 
 impl Pd {
@@ -118,8 +118,8 @@ impl Srq {
         receives: &mut impl Iterator<Item = (u64, impl Into<Buffers>)>,
     ) -> Result<(), Rejected> {
         // SAFETY: this is the one `Srq`, and it is borrowed exclusively. The queue stays where it is.
-        let (ledger, mut queue) = unsafe { (&mut *self.0.ledger.get(), self.0.raw.queue()) };
-        let mut result = Ok(());
+        let (ledger, queue) = unsafe { (&mut *self.0.ledger.get(), self.0.raw.queue()) };
+        let mut queue = PublishOnDrop(queue);
         for (id, buffers) in receives {
             ledger.seek();
             let lent = ledger.lend(
@@ -129,16 +129,12 @@ impl Srq {
                 #[inline(always)]
                 |raw_id, sges| {
                     // SAFETY: the ledger keeps the buffers until the card has let go of them.
-                    unsafe { queue.stage(raw_id, sges) }
+                    unsafe { queue.0.stage(raw_id, sges) }
                 },
             );
-            if let Err(refusal) = lent {
-                result = Err(Rejected::new(Side::Receive, refusal));
-                break;
-            }
+            lent.map_err(|refusal| Rejected::new(Side::Receive, refusal))?;
         }
-        queue.publish();
-        result
+        Ok(())
     }
 
     /// Destroys it, and returns the buffers that no completion will bring back.
@@ -156,6 +152,16 @@ impl Srq {
         // Until the queue has gone, a poll on another thread may be at the ledger.
         drop(shared);
         Ok(ledger.into_buffers())
+    }
+}
+
+/// A staged receive cannot be taken back, so the card must hear of it even if the caller's iterator panics.
+struct PublishOnDrop<'a>(Guard<'a, SharedReceiveQueue>);
+
+impl Drop for PublishOnDrop<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.publish();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use qedr_ring::BadCqe;
+use qedr_ring::{Arm, BadCqe};
 
 use crate::{Completion, ledger, raw};
 
@@ -15,6 +15,8 @@ pub(super) struct Burst {
     /// The entries from `next` up to `end` are initialised.
     next: usize,
     end: usize,
+    /// Whether each doorbell of the ring asks for an event.
+    is_armed: bool,
 }
 
 impl Burst {
@@ -23,7 +25,14 @@ impl Burst {
             entries: Box::new([const { MaybeUninit::uninit() }; LENGTH]),
             next: 0,
             end: 0,
+            is_armed: false,
         }
+    }
+
+    /// Keeps `cq` armed until the next completion is taken from it.
+    pub(super) fn arm(&mut self, cq: &raw::Cq, on: Arm) {
+        self.is_armed = true;
+        cq.arm(on);
     }
 
     /// The next completion, from `cq` if none is left here.
@@ -70,6 +79,11 @@ impl Burst {
             },
         );
         (self.next, self.end) = (0, end);
+        // A poll that only passed over stale CQEs leaves the caller still waiting.
+        if self.is_armed && end > 0 {
+            self.is_armed = false;
+            cq.event_arrived();
+        }
         result.map(drop)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::fmt::{Debug, Display};
 
-use qedr_os_linux::{Access, Device, Endpoint, Operation, Request};
+use qedr_os_linux::{Access, Device, Endpoint, Operation, Qp, Request};
 
-use crate::fixture::{Host, SIZE, on_card, tags};
+use crate::fixture::{DEPTH, Host, SIZE, join, on_card, tags};
 
 #[track_caller]
 fn refused<T: Debug>(result: Result<T, impl Display>, message: &str) {
@@ -22,7 +22,7 @@ fn set_up_names_its_limits() {
             "find a device: mlx5_0 is not among qedr0",
         );
         refused(
-            context.gid(Some(9)),
+            context.route(Some(9)),
             "find a GID: index 9 is not among those in use, [0]",
         );
         refused(
@@ -146,10 +146,19 @@ fn a_refused_connection_can_be_tried_again() {
             qp.connect(&eager, &own),
             "connect the QP: retries is 8, and the limit is 7",
         );
+        let mut greedy = route;
+        greedy.reads += 1;
+        refused(
+            qp.connect(&greedy, &own),
+            &format!(
+                "connect the QP: reads is {}, and the limit is {}",
+                greedy.reads, route.reads
+            ),
+        );
         qp.connect(&route, &own).unwrap();
         refused(
             qp.connect(&route, &own),
-            "connect the QP: it has been connected or disconnected before",
+            "connect the QP: it has been connected, at least in part, or disconnected before",
         );
     });
 }
@@ -176,11 +185,11 @@ fn a_post_names_what_it_lacks() {
             .unwrap();
         refused(
             receiver.post(host.send(1)),
-            "post a request: an XRC receiver has no send queue",
+            "post a request: the queue pair has no such queue of its own",
         );
         refused(
             receiver.receive(0, []),
-            "post a receive: the queue pair has no receive queue of its own",
+            "post a receive: the queue pair has no such queue of its own",
         );
         assert_eq!(
             tags(
@@ -200,5 +209,44 @@ fn a_post_names_what_it_lacks() {
         );
         assert_eq!(tags(receives.map(|(_, buffer)| buffer)), [5]);
         assert_eq!(tags(srq.destroy().unwrap()), [3]);
+    });
+}
+
+#[test]
+fn a_queue_of_unsignaled_requests_is_not_worth_waiting_for() {
+    on_card(|mut host| {
+        let target = host.pd.expose(256, Access::WRITE).unwrap();
+        let write = |bytes| Request::inline(0, Operation::write(target.remote()), bytes);
+        // Short requests fill the queue's places, and long ones its ring.
+        for (bytes, depth, places_run_out) in [(&[0][..], DEPTH, true), (&[0; 256], 128, false)] {
+            let near = host.pd.qp(&host.cq).send_depth(depth).create().unwrap();
+            let (mut near, _far) = join(&host.context, near, host.qp());
+            let fill = |qp: &mut Qp| {
+                std::iter::repeat_with(|| qp.post(write(bytes).unsignaled()))
+                    .enumerate()
+                    .find_map(|(posted, result)| Some((posted, result.err()?)))
+                    .unwrap()
+            };
+            near.post(write(bytes)).unwrap();
+            let (first, rejected) = fill(&mut near);
+            assert!(rejected.is_full());
+            host.next().result().unwrap();
+
+            // A signaled request that was taken back will make no room.
+            let mut batch = near.batch();
+            batch.push(write(bytes)).unwrap();
+            batch.abort();
+            let held = first + fill(&mut near).0;
+            assert_eq!(held == depth as usize, places_run_out);
+            let rejected = near.post(write(bytes)).unwrap_err();
+            assert!(!rejected.is_full());
+            assert_eq!(
+                rejected.to_string(),
+                format!(
+                    "cannot post a request: {held} unsignaled requests fill the queue, \
+                     so no completion will make room"
+                )
+            );
+        }
     });
 }

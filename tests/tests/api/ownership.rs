@@ -310,3 +310,18 @@ fn damaged_cqes_neither_lose_nor_repeat_a_buffer() {
         assert!(bad > 0, "no damage was noticed");
     });
 }
+
+#[test]
+fn a_write_with_an_immediate_leaves_its_receive_empty() {
+    on_card(|mut host| {
+        let (mut near, mut far) = host.pair();
+        let target = host.pd.expose(SIZE, Access::WRITE).unwrap();
+        far.receive(0, host.tagged(1)).unwrap();
+        let write = Operation::write_with_immediate(target.remote(), 7);
+        near.post(Request::inline(0, write, b"elsewhere").unsignaled())
+            .unwrap();
+        let mut completion = host.next();
+        assert_eq!((completion.immediate(), completion.length()), (Some(7), 9));
+        assert_eq!(completion.take_buffer().unwrap().len(), 0);
+    });
+}

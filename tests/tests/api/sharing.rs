@@ -1,24 +1,25 @@
 //! Shared receive queues, XRC, and threads.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::thread;
 
-use qedr_os_linux::{Access, Buffer, Cq, Operation, Qp, Request};
+use qedr_os_linux::{Access, Buffer, Cq, Operation, Qp, Request, Srq};
 
 use crate::fixture::{DEPTH, Host, PATIENCE, SIZE, join, on_card, tags};
+
+/// A connection whose far end receives through `srq`, and completes on `cq`.
+fn pair_on(host: &Host, cq: &Cq, srq: &Srq) -> (Qp, Qp) {
+    let far = host.pd.qp(cq).srq(srq).create().unwrap();
+    join(&host.context, host.qp(), far)
+}
 
 #[test]
 fn an_srq_completes_out_of_order_on_two_cqs() {
     on_card(|mut host| {
         let mut srq = host.pd.create_srq(DEPTH, 1).unwrap();
         let mut cqs = [(); 2].map(|()| host.context.create_cq(1).unwrap());
-        let [mut slow, mut fast] = cqs.each_ref().map(|cq| {
-            join(
-                &host.context,
-                host.qp(),
-                host.pd.qp(cq).srq(&srq).create().unwrap(),
-            )
-        });
+        let [mut slow, mut fast] = cqs.each_ref().map(|cq| pair_on(&host, cq, &srq));
         srq.receive(1000, host.tagged(0)).unwrap();
         slow.0.post(host.send(255)).unwrap();
         host.next().result().unwrap();
@@ -52,11 +53,7 @@ fn receives_that_went_with_their_qps_come_back_with_the_srq() {
         );
         let target = host.pd.expose(1, Access::READ).unwrap();
         for first in (0..LOST).step_by(DEPTH as usize) {
-            let (mut near, _far) = join(
-                &host.context,
-                host.qp(),
-                host.pd.qp(&unpolled).srq(&srq).create().unwrap(),
-            );
+            let (mut near, _far) = pair_on(&host, &unpolled, &srq);
             for tag in first..first + DEPTH as u8 {
                 srq.receive(0, host.tagged(0)).unwrap();
                 near.post(host.send(tag)).unwrap();
@@ -78,11 +75,7 @@ fn receives_that_went_with_their_qps_come_back_with_the_srq() {
 fn an_srq_in_use_serves_on_after_its_handle_has_gone() {
     on_card(|mut host| {
         let mut srq = host.pd.create_srq(DEPTH, 1).unwrap();
-        let (mut near, _far) = join(
-            &host.context,
-            host.qp(),
-            host.pd.qp(&host.cq).srq(&srq).create().unwrap(),
-        );
+        let (mut near, _far) = pair_on(&host, &host.cq, &srq);
         srq.receive(0, host.tagged(0)).unwrap();
         assert!(
             srq.destroy()
@@ -90,6 +83,19 @@ fn an_srq_in_use_serves_on_after_its_handle_has_gone() {
                 .to_string()
                 .contains("1 queue pairs use it")
         );
+        near.post(host.send(5).unsignaled()).unwrap();
+        assert_eq!(tags(host.next().into_buffers()), [5]);
+    });
+}
+
+#[test]
+fn receives_before_a_panic_reach_the_card() {
+    on_card(|mut host| {
+        let mut srq = host.pd.create_srq(DEPTH, 1).unwrap();
+        let (mut near, _far) = pair_on(&host, &host.cq, &srq);
+        let mut pool = vec![host.tagged(0)];
+        let mut receives = (1..).map(|id| (id, pool.pop().expect("the pool runs dry")));
+        catch_unwind(AssertUnwindSafe(|| srq.receive_all(&mut receives))).unwrap_err();
         near.post(host.send(5).unsignaled()).unwrap();
         assert_eq!(tags(host.next().into_buffers()), [5]);
     });

@@ -1,8 +1,11 @@
 //! Blocking waits, descriptors and asynchronous events.
 
-use std::io::{Error, ErrorKind};
-use std::time::Duration;
+use std::fs::File;
+use std::io::{Error, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
+use qedr_os_linux::raw::abi::CompEventDesc;
 use qedr_os_linux::{Access, Arm, Completion, Cq, EventKind, Operation, Request};
 use tokio::io::unix::AsyncFd;
 
@@ -22,6 +25,31 @@ fn a_wait_with_nothing_to_come_times_out() {
             Error::from(host.context.wait_event(Duration::ZERO).unwrap_err()).kind(),
             ErrorKind::TimedOut
         );
+    });
+}
+
+#[test]
+fn polling_after_a_wait_raises_no_more_events() {
+    on_card(|mut host| {
+        let (mut near, _far) = host.pair();
+        let target = host.pd.expose(SIZE, Access::WRITE).unwrap();
+        host.cq.wait(Duration::ZERO).unwrap_err();
+        let start = Instant::now();
+        for id in 0..100 {
+            near.post(Request::inline(id, Operation::write(target.remote()), &[1]))
+                .unwrap();
+            while host.cq.poll().unwrap().is_none() {
+                assert!(start.elapsed() < PATIENCE);
+                std::thread::yield_now();
+            }
+        }
+        let mut channel = File::from(host.cq.as_fd().try_clone_to_owned().unwrap());
+        let mut bytes = Vec::new();
+        let end = channel.read_to_end(&mut bytes).unwrap_err();
+        assert_eq!(end.kind(), ErrorKind::WouldBlock);
+        // One for the wait, and one for the doorbell of the first poll that found something.
+        let events = bytes.len() / size_of::<CompEventDesc>();
+        assert!((1..=2).contains(&events), "{events} events");
     });
 }
 
