@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 pub const MAX_LIST: u32 = 32;
 /// The most requests outstanding at once.
 pub const BATCH: u32 = 512;
-const CQ_DEPTH: u32 = 2 * BATCH - 1;
+const CQ_DEPTH: u32 = 2 * BATCH;
 
 /// A queue pair with one SGE for each request.
 #[derive(Clone, Copy)]

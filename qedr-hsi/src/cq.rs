@@ -125,6 +125,14 @@ layout! {
 }
 
 impl Cqe {
+    /// Whether the entry is for a queue of this `kind`, and has no error. It is one comparison.
+    #[inline]
+    pub const fn is_success_of(&self, kind: CqeType) -> bool {
+        const KIND: u8 = CqeFlags::new().with_kind(CqeType::XrcSrq).into_bits();
+        let tail = u16::from_le_bytes([self.flags.0, self.status]);
+        tail & u16::from_le_bytes([KIND, u8::MAX]) == (kind as u16) << CqeFlags::KIND_OFFSET
+    }
+
     /// The entry as a send queue's.
     #[inline]
     pub fn requester(self) -> RequesterCqe {

@@ -57,6 +57,13 @@ fn every_cqe_flag_byte_and_status_survives_parsing() {
         let bytes = [byte; 32];
         let cqe: Cqe = transmute!(bytes);
         assert_eq!(cqe.flags.kind() as u8, (byte >> 1) & 3);
+        let kind = cqe.flags.kind();
+        assert_eq!(cqe.is_success_of(kind), byte == 0);
+        assert!(Cqe { status: 0, ..cqe }.is_success_of(kind));
+        assert_eq!(
+            Cqe { status: 0, ..cqe }.is_success_of(CqeType::Rq),
+            kind == CqeType::Rq
+        );
         assert_eq!(cqe.responder().status.0, byte);
         assert_eq!(cqe.requester().as_bytes(), bytes);
     }

@@ -10,9 +10,9 @@ pub(crate) use self::poll::Step;
 pub use self::table::{Entry, Key, QpHandle, Table};
 use self::table::{Registry, Role};
 pub use self::watch::CqWatch;
-use crate::dma::{CqeCursor, CqeRing, WrittenCqe};
+use crate::dma::{CqeCursor, CqeRing};
 use crate::doorbell::CqBell;
-use crate::{Doorbell, Hal, ReceiveCompleter, SendCompleter, SetupError, SrqCompleter};
+use crate::{Doorbell, Hal, ReceiveCompleter, Resource, SendCompleter, SetupError, SrqCompleter};
 
 const UNARMED: ArmFlags = ArmFlags::new();
 
@@ -38,6 +38,8 @@ pub struct CompletionQueue<'a, H: Hal, T> {
     consumed: u64,
     /// What `consumed` was at the last doorbell.
     acknowledged: u64,
+    /// Entries that may stay consumed without a doorbell, while more are waiting.
+    slack: u32,
     armed: ArmFlags,
     bad_cqes: u64,
 }
@@ -53,14 +55,33 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             cursor: CqeCursor::START,
             consumed: 0,
             acknowledged: 0,
+            slack: 0,
             armed: UNARMED,
             bad_cqes: 0,
         })
     }
 
-    /// CQEs that the ring holds.
+    /// CQEs that can wait in the queue.
     pub fn depth(&self) -> u32 {
+        self.capacity().wrapping_sub(self.slack)
+    }
+
+    /// The card keeps one entry of the ring empty.
+    fn capacity(&self) -> u32 {
         self.ring.len().wrapping_sub(1)
+    }
+
+    /// Says how many CQEs must be able to wait. At first it is all that the ring holds.
+    ///
+    /// Rings are whole pages, so most have room to spare. Up to 32 such entries are
+    /// then used to save doorbells: a poll that leaves CQEs waiting rings none until
+    /// that many have been consumed.
+    pub fn require_depth(&mut self, depth: u32) -> Result<(), SetupError> {
+        const MAX_SLACK: u32 = 32;
+        let depth = SetupError::at_most(Resource::Depth, depth, self.capacity())?;
+        self.slack = self.capacity().wrapping_sub(depth).min(MAX_SLACK);
+        self.acknowledge();
+        Ok(())
     }
 
     /// How many CQEs polls have reported as [bad](crate::BadCqe).
@@ -153,7 +174,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         role: Role<'a>,
     ) -> Result<(), SetupError> {
         let entry = self.registry.fill(key.ok_or(SetupError::WrongKey)?, role)?;
-        entry.handle = handle.to_bits();
+        entry.set_handle(handle.to_bits());
         entry.qp_number = qp_number;
         Ok(())
     }
@@ -194,9 +215,8 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let srq_user = matches!(entry.role, Role::SrqUser { .. }).then_some(entry.handle);
         let (mut cursor, mut position) = (self.cursor, self.consumed);
         // SAFETY: the cursor only ever comes from this ring. A lap on, its toggle is wrong.
-        while let Some(cqe) =
-            unsafe { self.ring.read(self.bell.hal(), cursor) }.map(WrittenCqe::whole)
-        {
+        while let Some(entry) = unsafe { self.ring.read(self.bell.hal(), cursor) } {
+            let cqe = entry.whole();
             if srq_user == Some(cqe.qp_handle.get()) && cqe.flags.kind() == CqeType::Srq {
                 self.registry.reclaim(cqe.responder().srq_id_echo.get());
             }
@@ -205,6 +225,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         }
         let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
         entry.valid_from = position;
+        entry.set_handle(entry.handle);
         Ok(entry)
     }
 

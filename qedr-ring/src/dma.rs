@@ -229,6 +229,19 @@ impl<P: Pages> CqeRing<P> {
         }
     }
 
+    /// # Safety
+    ///
+    /// As for [`entry`](Self::entry).
+    #[inline(always)]
+    pub(crate) unsafe fn is_written(&self, hal: &impl Hal, cursor: CqeCursor) -> bool {
+        // SAFETY: by the caller's promise, this is a whole CQE in live pages.
+        unsafe {
+            let entry = self.entry(cursor);
+            hal.sync_for_cpu(entry, CQE_SIZE);
+            toggle_of(entry) == cursor.toggle
+        }
+    }
+
     /// The entry at `cursor`, if the card has written it.
     ///
     /// # Safety
@@ -237,12 +250,7 @@ impl<P: Pages> CqeRing<P> {
     #[inline(always)]
     pub(crate) unsafe fn read(&self, hal: &impl Hal, cursor: CqeCursor) -> Option<WrittenCqe> {
         // SAFETY: passed on to the caller.
-        let entry = unsafe { self.entry(cursor) };
-        hal.sync_for_cpu(entry, CQE_SIZE);
-        // SAFETY: `entry` is a whole CQE in live pages.
-        if unsafe { toggle_of(entry) } != cursor.toggle {
-            return None;
-        }
+        let entry = unsafe { self.is_written(hal, cursor).then(|| self.entry(cursor)) }?;
         // The rest may not be read, nor cached, before the toggle that vouches for it.
         hal.read_barrier();
         hal.sync_for_cpu(entry, CQE_SIZE);

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { BUFFER_SIZE = 4096, MESSAGE = 64, ALL_OPS = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE };
+enum { BUFFER_SIZE = 4096, MESSAGE = 64, ONE_PAGE_CQ = 127, ALL_OPS = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE };
 
 static struct host host;
 
@@ -128,7 +128,9 @@ static void true_limits(void)
 	CHECK(!ibv_query_srq(create_srq(&host, NULL), &srq) && srq.max_wr == QUEUE_DEPTH && srq.max_sge == MAX_SGES);
 	CHECK(!ibv_query_qp(ibv_create_qp(host.pd, &init), &attr, IBV_QP_CAP, &init) && !init.sq_sig_all);
 	CHECK(attr.cap.max_send_wr == 5 && attr.cap.max_recv_wr == 7 && attr.cap.max_inline_data == 48);
-	CHECK(!ibv_resize_cq(host.cq, host.cq->cqe) && ibv_resize_cq(host.cq, host.cq->cqe + 1) == EOPNOTSUPP);
+	CHECK(!ibv_resize_cq(host.cq, 1) && host.cq->cqe >= 4 * QUEUE_DEPTH);
+	CHECK(!ibv_resize_cq(host.cq, ONE_PAGE_CQ) && host.cq->cqe == ONE_PAGE_CQ);
+	CHECK(ibv_resize_cq(host.cq, ONE_PAGE_CQ + 1) == EOPNOTSUPP);
 	CHECK(ibv_resize_cq(host.cq, 0) == EINVAL);
 }
 

@@ -8,7 +8,7 @@ use qedr_os_linux::Result;
 use qedr_os_linux::raw::{self, CqOptions, Threading};
 use qedr_ring::Arm;
 
-use crate::boundary::{self, invalid, set_errno, unsupported};
+use crate::boundary::{self, invalid, set_errno};
 use crate::cq_ex::Session;
 use crate::device::driver_of;
 use crate::domain::{self, Pd};
@@ -66,9 +66,9 @@ pub unsafe fn create(context: *mut ibv_context, request: &Request<'_>) -> Result
             context,
             handle: raw.handle(),
             cqe: raw.depth() as c_int,
-            ..Session::functions()
+            ..Session::functions(options.threading)
         };
-        let session = Session::new(options.threading);
+        let session = Session::default();
         Ok((
             public,
             Cq {
@@ -109,21 +109,20 @@ pub unsafe extern "C" fn create_cq(
     })
 }
 
-/// The card cannot resize a queue, but its ring is often larger than was asked for.
 pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq_ex, wanted: c_int) -> c_int {
-    const OPERATION: &str = "resize the CQ";
-    // SAFETY: the verbs contract.
-    let depth = unsafe { Cq::of(cq) }.raw.depth();
-    boundary::status(|| match u32::try_from(wanted) {
-        Ok(0) | Err(_) => Err(invalid(
-            OPERATION,
-            format!("the size {wanted} is not positive"),
-        )),
-        Ok(wanted) if wanted <= depth => Ok(()),
-        Ok(_) => Err(unsupported(
-            OPERATION,
-            format!("its ring holds {depth} completions, not {wanted}"),
-        )),
+    boundary::status(|| {
+        if wanted < 1 {
+            return Err(invalid(
+                "resize the CQ",
+                format!("the size {wanted} is not positive"),
+            ));
+        }
+        // SAFETY: the verbs contract.
+        let raw = &unsafe { Cq::of(cq) }.raw;
+        raw.grow(wanted as u32)?;
+        // SAFETY: as above.
+        unsafe { (*cq).cqe = raw.depth() as c_int };
+        Ok(())
     })
 }
 

@@ -1,6 +1,6 @@
 //! `ibv_create_cq_ex`, and polling from `ibv_start_poll` to `ibv_end_poll`.
 //!
-//! A session holds a lock of its own, which guards the current completion. The
+//! On a shared queue a session holds a lock of its own, which guards the current completion. The
 //! queue's lock is taken only within each call, so that in mid-session any
 //! thread may arm the queue, or create and destroy queue pairs on it.
 
@@ -18,9 +18,10 @@ use crate::object::Private;
 use crate::sys::*;
 use crate::work_completion::{bad_cqe, logged_status, work_completion};
 
+#[derive(Default)]
 pub struct Session {
     lock: Lock<()>,
-    /// Only the holder of `lock` touches it.
+    /// Only the thread that has the session touches it.
     current: UnsafeCell<Completion>,
 }
 
@@ -29,11 +30,8 @@ macro_rules! reader {
     ($field:ident) => {{
         unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> u32 {
             // SAFETY: the verbs contract, under which the caller has a session.
-            work_completion(
-                unsafe { &*Cq::of(cq).session.current.get() },
-                IBV_WC_SUCCESS,
-            )
-            .$field
+            let current = unsafe { &*Cq::of(cq).session.current.get() };
+            work_completion(current, IBV_WC_SUCCESS).$field
         }
         Some(read)
     }};
@@ -44,19 +42,13 @@ extern "C" fn infiniband_only<T: Default>(_: *mut ibv_cq_ex) -> T {
 }
 
 impl Session {
-    pub fn new(threading: Threading) -> Self {
-        Self {
-            lock: Lock::new((), threading),
-            current: UnsafeCell::default(),
-        }
-    }
-
     /// A public structure with nothing in it but the functions.
-    pub fn functions() -> ibv_cq_ex {
+    pub fn functions(threading: Threading) -> ibv_cq_ex {
+        let shared = threading.is_shared();
         ibv_cq_ex {
-            start_poll: Some(start_poll),
+            start_poll: Some(if shared { start_poll } else { start_poll_alone }),
             next_poll: Some(next_poll),
-            end_poll: Some(end_poll),
+            end_poll: Some(if shared { end_poll } else { end_poll_alone }),
             read_opcode: reader!(opcode),
             read_vendor_err: reader!(vendor_err),
             read_byte_len: reader!(byte_len),
@@ -117,44 +109,80 @@ pub unsafe extern "C" fn create_cq_ex(
     })
 }
 
-unsafe extern "C" fn start_poll(public: *mut ibv_cq_ex, attr: *const ibv_poll_cq_attr) -> c_int {
+/// # Safety
+///
+/// `attr` is null or valid.
+#[inline(always)]
+unsafe fn is_known(attr: *const ibv_poll_cq_attr) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe { attr.as_ref() }.is_none_or(|attr| attr.comp_mask == 0)
+}
+
+/// With a single thread, sessions cannot overlap and need no lock.
+unsafe extern "C" fn start_poll_alone(
+    public: *mut ibv_cq_ex,
+    attr: *const ibv_poll_cq_attr,
+) -> c_int {
     // SAFETY: the verbs contract.
-    let (cq, attr) = unsafe { (Cq::of(public), attr.as_ref()) };
-    if attr.is_some_and(|attr| attr.comp_mask != 0) {
-        return libc::EINVAL;
-    }
-    if cq.raw.is_empty() {
-        return libc::ENOENT;
-    }
-    // SAFETY: the verbs contract, and `try_next` runs under the session's lock.
     unsafe {
-        if let Some(session) = cq.session.lock.try_lock()
-            && try_next(public)
-        {
-            std::mem::forget(session);
-            return 0;
+        if !is_known(attr) {
+            std::hint::cold_path();
+            return libc::EINVAL;
         }
-        open_session(public)
+        try_next(public).unwrap_or_else(|| first_poll_fully(public))
     }
 }
 
-/// # Safety
-///
-/// The verbs contract.
-#[inline(never)]
-unsafe extern "C" fn open_session(public: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: by the caller's promise.
-    let cq = unsafe { Cq::of(public) };
-    let session = cq.session.lock.lock();
-    // SAFETY: as above, and we hold the session's lock.
-    let error = unsafe { next_poll_fully(public) };
-    if error == 0 {
-        std::mem::forget(session);
-    } else {
-        // No `end_poll` will follow, and entries may have been passed over.
-        cq.raw.acknowledge();
+unsafe extern "C" fn end_poll_alone(public: *mut ibv_cq_ex) {
+    // SAFETY: the verbs contract.
+    unsafe { Cq::of(public) }.raw.acknowledge();
+}
+
+unsafe extern "C" fn start_poll(public: *mut ibv_cq_ex, attr: *const ibv_poll_cq_attr) -> c_int {
+    /// Apart, so that polling an empty queue saves no registers.
+    #[inline(never)]
+    unsafe extern "C" fn open_session(
+        public: *mut ibv_cq_ex,
+        attr: *const ibv_poll_cq_attr,
+    ) -> c_int {
+        // SAFETY: the verbs contract.
+        let session = unsafe { Cq::of(public) }.session.lock.lock();
+        // SAFETY: as above, and the lock makes this thread the only one.
+        let error = unsafe { start_poll_alone(public, attr) };
+        if error == 0 {
+            std::mem::forget(session);
+        }
+        error
     }
-    error
+    // SAFETY: the verbs contract.
+    unsafe {
+        if is_known(attr) && Cq::of(public).raw.is_empty() {
+            return libc::ENOENT;
+        }
+        open_session(public, attr)
+    }
+}
+
+unsafe extern "C" fn end_poll(public: *mut ibv_cq_ex) {
+    // SAFETY: the verbs contract, under which the caller has a session, whose guard was forgotten.
+    unsafe {
+        end_poll_alone(public);
+        Cq::of(public).session.lock.force_unlock();
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn first_poll_fully(public: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe {
+        let error = next_poll_fully(public);
+        if error != 0 {
+            // The program will not end this session, and entries may have been passed over.
+            end_poll_alone(public);
+        }
+        error
+    }
 }
 
 /// # Safety
@@ -174,25 +202,20 @@ unsafe fn make_current(public: *mut ibv_cq_ex, completion: Completion) {
 ///
 /// As for [`make_current`].
 #[inline(always)]
-unsafe fn try_next(public: *mut ibv_cq_ex) -> bool {
+unsafe fn try_next(public: *mut ibv_cq_ex) -> Option<c_int> {
     // SAFETY: by the caller's promise.
-    unsafe {
+    let found = unsafe {
         Cq::of(public).raw.try_poll_one(
             #[inline(always)]
             |completion| make_current(public, completion),
         )
-    }
+    };
+    found.map(|count| if count == 0 { libc::ENOENT } else { 0 })
 }
 
 unsafe extern "C" fn next_poll(public: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract.
-    unsafe {
-        if try_next(public) {
-            0
-        } else {
-            next_poll_fully(public)
-        }
-    }
+    unsafe { try_next(public).unwrap_or_else(|| next_poll_fully(public)) }
 }
 
 #[inline(never)]
@@ -205,12 +228,4 @@ unsafe extern "C" fn next_poll_fully(public: *mut ibv_cq_ex) -> c_int {
         Ok(_) => 0,
         Err(fault) => bad_cqe(fault, cq.bad_cqes()),
     }
-}
-
-unsafe extern "C" fn end_poll(public: *mut ibv_cq_ex) {
-    // SAFETY: the verbs contract.
-    let cq = unsafe { Cq::of(public) };
-    // SAFETY: under that contract the caller has a session, whose guard was forgotten.
-    unsafe { cq.session.lock.force_unlock() };
-    cq.raw.acknowledge();
 }

@@ -2,8 +2,8 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use qedr_ring::{
     Arm, BadCqe, Completion, CqShape, CqWatch, Entry, Key, Resource, SetupError, Table,
@@ -53,7 +53,7 @@ pub struct Cq {
     watch: CqWatch,
     /// Events are often read on a thread of their own, even for a queue that has no lock.
     event_arrived: AtomicBool,
-    depth: u32,
+    depth: AtomicU32,
     _record: Option<DevicePage>,
 }
 
@@ -108,16 +108,17 @@ impl Cq {
         // SAFETY: the queue is stored with the record and a hold on the context, and never leaves.
         let (hal, doorbell, record) =
             unsafe { context.doorbell(card.db_offset, card.icid, card.db_rec_addr) }?;
-        let queue = Queue::new(hal, ring, GrowingTable::default(), doorbell).map_err(refuse)?;
-        let depth = queue.depth();
-        if core.cqe != depth + 1 {
+        let mut queue = Queue::new(hal, ring, GrowingTable::default(), doorbell).map_err(refuse)?;
+        let entries = queue.depth() + 1;
+        if core.cqe != entries {
             let reason = format!(
-                "the kernel counts {} entries in a ring of {}",
-                core.cqe,
-                depth + 1
+                "the kernel counts {} entries in a ring of {entries}",
+                core.cqe
             );
             return Err(Error::refused(OPERATION, libc::EPROTO, reason));
         }
+        queue.require_depth(depth).map_err(refuse)?;
+        let depth = AtomicU32::new(queue.depth());
         let watch = CqWatch::new(&queue);
         let queue = Lock::new(queue, options.threading);
         let event_arrived = AtomicBool::new(false);
@@ -138,7 +139,17 @@ impl Cq {
 
     /// Completions that the queue holds.
     pub fn depth(&self) -> u32 {
-        self.depth
+        self.depth.load(Relaxed)
+    }
+
+    /// Makes the queue hold at least `depth` completions, if its ring has room. The card cannot change a ring.
+    pub fn grow(&self, depth: u32) -> Result<()> {
+        self.visit(|queue| {
+            queue.require_depth(depth.max(queue.depth()))?;
+            self.depth.store(queue.depth(), Relaxed);
+            Ok(())
+        })
+        .map_err(|error: SetupError| Error::refused("resize the CQ", libc::EOPNOTSUPP, error))
     }
 
     /// How many CQEs polls have reported as bad.
@@ -178,12 +189,9 @@ impl Cq {
 
     /// As [`qedr_ring::CompletionQueue::try_poll_one`]. It never waits for the lock.
     #[inline(always)]
-    pub fn try_poll_one(&self, deliver: impl FnMut(Completion)) -> bool {
+    pub fn try_poll_one(&self, deliver: impl FnMut(Completion)) -> Option<usize> {
         // The watch may lag until `acknowledge`. Before that the card cannot reuse its entry.
-        self.queue.try_lock().is_some_and(
-            #[inline(always)]
-            |mut queue| queue.try_poll_one(deliver),
-        )
+        self.queue.try_lock()?.try_poll_one(deliver)
     }
 
     /// Gives the card back the entries that quiet polls have consumed, if any.

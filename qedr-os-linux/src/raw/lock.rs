@@ -26,6 +26,11 @@ impl Threading {
     /// Any thread may use the queue at any time.
     pub const SHARED: Self = Self { shared: true };
 
+    /// Whether the queue takes real locks.
+    pub const fn is_shared(self) -> bool {
+        self.shared
+    }
+
     /// Posting, polling and arming take no atomic operation. Any thread may
     /// still create, modify and destroy the objects around the queue.
     ///
@@ -146,6 +151,12 @@ impl<T> Lock<T> {
     #[inline(always)]
     pub fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
+    }
+}
+
+impl<T: Default> Default for Lock<T> {
+    fn default() -> Self {
+        Self::new(T::default(), Threading::SHARED)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Turning CQEs into completions, and passing over those that are stale or bad.
 
-use qedr_hsi::{Cqe, CqeType};
+use qedr_hsi::{Cqe, CqeType, ResponderCqe, ResponderStatus};
 
 use super::table::{Role, receive_key_of, send_key_of};
 use crate::dma::WrittenCqe;
@@ -25,7 +25,7 @@ fn key_of(cqe: Cqe) -> u32 {
 
 impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Gives `deliver` up to `limit` completions, and returns how many. It rings
-    /// one doorbell if it consumed a CQE, and none if not.
+    /// at most one doorbell, and none unless a CQE has been consumed.
     ///
     /// A bad CQE ends the poll. If completions came before it they are returned,
     /// and the next poll reports the error. Either way the poll after that
@@ -50,7 +50,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         while delivered < limit
             && let Some(cqe) = self.peek()
         {
-            if self.complete_quickly(cqe, &mut deliver).is_none() {
+            if self.complete_quickly(cqe, true, &mut deliver).is_none() {
                 core::hint::cold_path();
                 match self.step(delivered == 0) {
                     Ok(Some(completion)) => deliver(completion),
@@ -65,26 +65,26 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     }
 
     /// The quick part of a quiet poll for one completion, for a caller that has a
-    /// slow path of its own. If it returns false it has changed nothing, and a poll
-    /// may still find something.
+    /// slow path of its own. It gives the number of completions, or `None` if it has
+    /// changed nothing and left the next CQE to a poll.
     #[inline(always)]
-    pub fn try_poll_one(&mut self, mut deliver: impl FnMut(Completion)) -> bool {
-        self.peek()
-            .and_then(
-                #[inline(always)]
-                |entry| match entry.common().flags.kind() {
-                    // These take more registers than a caller has without saving some.
-                    CqeType::Srq | CqeType::XrcSrq => None,
-                    _ => self.complete_quickly(entry, &mut deliver),
-                },
-            )
-            .is_some()
+    pub fn try_poll_one(&mut self, mut deliver: impl FnMut(Completion)) -> Option<usize> {
+        let Some(entry) = self.peek() else {
+            return Some(0);
+        };
+        // Shared receives take more registers than a caller has without saving some.
+        self.complete_quickly(entry, false, &mut deliver)
+            .map(|()| 1)
     }
 
-    /// Gives the card back the entries that quiet polls have consumed, if any.
+    /// Gives the card back the entries that quiet polls have consumed, if it
+    /// [could need them](Self::require_depth).
     #[inline(always)]
     pub fn acknowledge(&mut self) {
-        if self.acknowledged != self.consumed {
+        let owed = self.consumed.wrapping_sub(self.acknowledged);
+        // SAFETY: the cursor only ever comes from this ring.
+        let more_waiting = || unsafe { self.ring.is_written(self.bell.hal(), self.cursor) };
+        if owed > self.slack.into() || (owed != 0 && !more_waiting()) {
             self.replay_doorbell();
         }
     }
@@ -109,17 +109,13 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     fn complete_quickly(
         &mut self,
         entry: WrittenCqe,
+        shared_too: bool,
         deliver: &mut impl FnMut(Completion),
     ) -> Option<()> {
         let cqe = entry.common();
-        if cqe.status != 0 {
-            return None;
-        }
-        let (kind, handle) = (cqe.flags.kind(), cqe.qp_handle.get());
-        if kind == CqeType::Requester {
-            let qp = self
-                .registry
-                .find_qp(send_key_of(handle), handle, self.consumed)?;
+        let handle = cqe.qp_handle.get();
+        if cqe.is_success_of(CqeType::Requester) {
+            let qp = self.registry.find_current(send_key_of(handle), handle)?;
             let Role::Send(completer) = &mut qp.role else {
                 return None;
             };
@@ -128,15 +124,13 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             deliver(completion);
             return Some(());
         }
-        let qp = self
-            .registry
-            .find_qp(receive_key_of(handle), handle, self.consumed)?;
+        let qp = self.registry.find_current(receive_key_of(handle), handle)?;
         let qp_number = qp.qp_number;
-        let (id, cqe) = match (kind, &mut qp.role) {
-            (CqeType::Rq, Role::Receive(completer)) => {
+        let (id, cqe) = match &mut qp.role {
+            Role::Receive(completer) if cqe.is_success_of(CqeType::Rq) => {
                 (completer.complete_quickly()?, entry.whole().responder())
             }
-            (CqeType::Srq, &mut Role::SrqUser { srq }) => {
+            &mut Role::SrqUser { srq } if shared_too && cqe.is_success_of(CqeType::Srq) => {
                 let (completer, cqe) = (
                     self.registry.find_srq(srq.bits())?,
                     entry.whole().responder(),
@@ -146,7 +140,14 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             _ => return None,
         };
         self.consume();
-        deliver(Completion::of_receive(id, qp_number, cqe));
+        deliver(Completion::of_receive(
+            id,
+            qp_number,
+            ResponderCqe {
+                status: ResponderStatus::OK,
+                ..cqe
+            },
+        ));
         Some(())
     }
 
@@ -202,17 +203,19 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             (CqeType::Srq, &mut Role::SrqUser { srq }) => {
                 self.complete_shared(cqe, srq.bits(), qp_number, None)
             }
-            // The entries that serve no queue pair have this handle, which no queue pair has.
-            _ if handle == 0 => Err(BadCqe::UnknownQueue),
             _ => Err(BadCqe::WrongType),
         }
     }
 
+    /// The queue pair that the next entry, `cqe`, is for.
     fn qp_of(&mut self, cqe: Cqe) -> Result<&mut Entry<'a>, BadCqe> {
+        let position = self.consumed;
         let entry = self
-            .registry
-            .find_qp(key_of(cqe), cqe.qp_handle.get(), self.consumed);
-        entry.ok_or(BadCqe::UnknownQueue)
+            .owner_of(cqe)
+            .filter(|entry| entry.handle != 0 && entry.valid_from <= position);
+        let entry = entry.ok_or(BadCqe::UnknownQueue)?;
+        entry.current_handle = entry.handle;
+        Ok(entry)
     }
 
     fn complete_shared(

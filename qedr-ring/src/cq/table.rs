@@ -93,6 +93,9 @@ pub(super) enum Role<'a> {
 pub struct Entry<'a> {
     pub(super) role: Role<'a>,
     pub(super) handle: u64,
+    /// The same once a poll has passed `valid_from`. Until then it has other indices,
+    /// so that it matches no CQE that leads here.
+    pub(super) current_handle: u64,
     /// CQEs before this position are from before a reset, or for an earlier user of the key.
     pub(super) valid_from: u64,
     pub(super) qp_number: u32,
@@ -107,12 +110,18 @@ impl Entry<'_> {
     pub const EMPTY: Self = Self {
         role: Role::Free { next_free: None },
         handle: 0,
+        current_handle: 0,
         valid_from: 0,
         qp_number: 0,
         generation: 0,
         generation_wrapped: false,
         was_reset: false,
     };
+
+    pub(super) fn set_handle(&mut self, handle: u64) {
+        self.handle = handle;
+        self.current_handle = !handle;
+    }
 
     #[inline(always)]
     fn has(&self, key: u32) -> bool {
@@ -192,17 +201,12 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         }
     }
 
-    /// The queue pair's entry that a CQE at `position` names, with one half of
-    /// its `handle` as `key`. The whole handle must match, generations and all.
+    /// The entry that a CQE names, with one half of its `handle` as `key`, if no stale
+    /// CQE can be waiting for it. The whole handle must match, generations and all.
     #[inline(always)]
-    pub(super) fn find_qp(
-        &mut self,
-        key: u32,
-        handle: u64,
-        position: u64,
-    ) -> Option<&mut Entry<'a>> {
+    pub(super) fn find_current(&mut self, key: u32, handle: u64) -> Option<&mut Entry<'a>> {
         self.at(index_of(key))
-            .filter(|entry| entry.handle == handle && entry.valid_from <= position)
+            .filter(|entry| entry.current_handle == handle)
     }
 
     /// Whether `key` was given out, and has been freed since.
@@ -281,7 +285,7 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         let (index, next_free) = (index_of(key.bits()), self.first_free);
         let entry = self.find(key.bits()).ok_or(SetupError::WrongKey)?;
         let role = core::mem::replace(&mut entry.role, Role::Free { next_free });
-        entry.handle = 0;
+        entry.set_handle(0);
         self.first_free = Some(index);
         if let Role::Srq {
             next_basic,

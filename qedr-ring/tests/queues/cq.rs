@@ -49,6 +49,48 @@ fn a_poll_rings_once_and_an_empty_one_not_at_all() {
 }
 
 #[test]
+fn spare_entries_save_doorbells_while_more_completions_wait() {
+    for (required, spare) in [(127, 0), (120, 7), (1, 32)] {
+        let rig = Rig::new();
+        let mut cq = rig.cq(1);
+        cq.queue.require_depth(required).unwrap();
+        assert_eq!(cq.queue.depth(), 127 - spare);
+        let mut rq = rig.receiver(&mut cq, 90);
+        (0..90).for_each(|id| arrive(&mut cq, &mut rq, id));
+        rig.bus.events();
+        for consumed in 1..=90 {
+            assert_eq!(cq.poll(1).unwrap().len(), 1);
+            let due = consumed % (spare + 1) == 0 || consumed == 90;
+            let expected = if due {
+                wire::cq_doorbell(consumed, 0)
+            } else {
+                vec![]
+            };
+            assert_eq!(
+                rig.bus.doorbells(),
+                expected,
+                "{spare} spare, {consumed} consumed"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_greater_depth_rings_the_doorbell_that_was_saved() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    cq.queue.require_depth(1).unwrap();
+    let mut rq = rig.receiver(&mut cq, 4);
+    (1..=2).for_each(|id| arrive(&mut cq, &mut rq, id));
+    cq.poll(1).unwrap();
+    rig.bus.events();
+    assert!(cq.queue.require_depth(128).is_err());
+    assert_eq!(rig.bus.doorbells(), []);
+    cq.queue.require_depth(127).unwrap();
+    assert_eq!(rig.bus.doorbells(), wire::cq_doorbell(1, 0));
+}
+
+#[test]
 fn quiet_polls_share_a_doorbell() {
     let rig = Rig::new();
     let mut cq = rig.cq(1);

@@ -229,7 +229,7 @@ impl Qp {
             number: core.qpn,
             atomics: false,
             signal_all: false,
-            peer_gid: Lock::new([0; 16], Threading::SHARED),
+            peer_gid: Lock::default(),
         }
     }
 }
