@@ -175,6 +175,9 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     ) -> Result<(), SetupError> {
         let entry = self.registry.fill(key.ok_or(SetupError::WrongKey)?, role)?;
         entry.set_handle(handle.to_bits());
+        if entry.valid_from <= self.consumed {
+            entry.current_handle = entry.handle;
+        }
         entry.qp_number = qp_number;
         Ok(())
     }

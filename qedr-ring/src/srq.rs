@@ -23,8 +23,11 @@ pub(crate) const HEADER_ELEMENTS: u32 = 1;
 
 /// A slot's state is this, or the ticket of its request.
 const FREE: u32 = 0;
-/// Set in every ticket. The other bits count on, and the low ones pick the slot.
+/// Set in every ticket. Below it are the request's number of SGEs, and then a
+/// running count, whose low bits pick the slot.
 const TICKET: u32 = 1 << 31;
+const TICKET_SGE_SHIFT: u32 = 28;
+const TICKET_COUNT_MASK: u32 = (1 << TICKET_SGE_SHIFT) - 1;
 
 /// A count of requests in the low bits of a word, and of their SGEs above.
 /// What is outstanding always fits, so sums may wrap and still subtract rightly.
@@ -66,7 +69,6 @@ struct Counters {
 struct Slot {
     id_low: AtomicU32,
     id_high: AtomicU32,
-    load: AtomicU32,
     state: AtomicU32,
 }
 
@@ -230,7 +232,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             path.require_full()?;
             self.chain.claim(size, self.chain.ring().len())?;
         }
-        let ticket = self.take_slot(id, Load::new(1, sges.len() as u32));
+        let ticket = self.take_slot(id, sges.len() as u32);
         let header = SrqHeader {
             id: (u64::from(self.identity.tag) << u32::BITS | u64::from(ticket)).into(),
             sge_count: sges.len() as u8,
@@ -286,15 +288,14 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
 
     /// The search ends, because fewer requests are outstanding than there are slots.
     #[inline(always)]
-    fn take_slot(&mut self, id: u64, load: Load) -> u32 {
+    fn take_slot(&mut self, id: u64, sges: u32) -> u32 {
         loop {
-            let ticket = self.next_ticket | TICKET;
-            self.next_ticket = ticket.wrapping_add(1);
+            let ticket = TICKET | sges << TICKET_SGE_SHIFT | self.next_ticket & TICKET_COUNT_MASK;
+            self.next_ticket = self.next_ticket.wrapping_add(1);
             let slot = self.slots.slot(ticket);
             if slot.state.load(Acquire) == FREE {
                 slot.id_low.store(id as u32, Relaxed);
                 slot.id_high.store((id >> u32::BITS) as u32, Relaxed);
-                slot.load.store(load.0, Relaxed);
                 slot.state.store(ticket, Release);
                 return ticket;
             }
@@ -357,7 +358,7 @@ impl SrqCompleter<'_> {
         }
         let id = u64::from(slot.id_high.load(Relaxed)) << u32::BITS
             | u64::from(slot.id_low.load(Relaxed));
-        let load = slot.load.load(Relaxed);
+        let Load(load) = Load::new(1, (ticket & !TICKET) >> TICKET_SGE_SHIFT);
         if counters.completers.load(Relaxed) == 1 {
             slot.state.store(FREE, Release);
         } else {

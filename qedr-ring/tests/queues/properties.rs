@@ -54,10 +54,10 @@ fn queues_agree_with_the_reference_across_the_16_bit_wrap() {
 fn seeded_runs_put_the_same_bytes_on_the_bus_on_every_host() {
     let digests = [1, 2, 3, 4].map(|seed| play(&script(seed, 20_000), Card::Sound, 0).digest);
     let pinned = [
-        0xc3de_05bc_334e_bc94,
-        0xc14f_0375_6019_0d58,
-        0xa551_bc8a_4c90_534c,
-        0xd38d_25ff_4697_c52a,
+        0x43b6_d7c4_112c_4264,
+        0x6b5f_7c3c_a027_d3e8,
+        0xe77e_d15e_81c2_f43c,
+        0xbf29_cd81_5e5a_e9ba,
     ];
     assert_eq!(digests, pinned, "{digests:#018x?}");
 }
