@@ -10,7 +10,7 @@ PROVIDER_LINKS := $(foreach abi,34 57 59 64 65,libqedr_provider-rdmav$(abi).so)
 INSTALL_LIBRARIES := libqedr_provider.so libqedr_preload.so
 INSTALL_DOCS := README.md LICENSE-APACHE LICENSE-MIT
 
-.PHONY: install install-built uninstall deb test-install
+.PHONY: install install-built uninstall deb test-install package
 install: all
 	@$(MAKE) --no-print-directory install-built
 
@@ -54,3 +54,8 @@ deb: all
 test-install: deb
 	@scripts/need-packages $(VERBS_PACKAGES) git iproute2 mount
 	tests/install.sh $(BUILD_DIR)
+
+# Packs every crate that is published. PACKAGE_FLAGS= builds each from its package too.
+PACKAGE_FLAGS ?= --no-verify
+package:
+	$(CARGO) package --locked --allow-dirty --workspace --exclude qedr-tests --exclude qedr-vm-card $(PACKAGE_FLAGS)
