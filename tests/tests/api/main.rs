@@ -5,5 +5,6 @@ mod errors;
 mod fixture;
 mod ownership;
 mod programs;
+mod raw;
 mod sharing;
 mod waiting;
