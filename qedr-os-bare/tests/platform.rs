@@ -80,9 +80,9 @@ fn a_bar_goes_through_its_platforms_hooks() {
     // SAFETY: the page stands in for the mapping, and the word is aligned and inside it.
     unsafe {
         let bar = Bar::new(start, PAGE, Recorder(&calls)).unwrap();
-        bar.sync_for_device(start, 16);
+        bar.clean_cache(start, 16);
         bar.store64(8, 1);
-        bar.sync_for_cpu(start, 32);
+        bar.invalidate_cache(start, 32);
     }
     assert_eq!(
         calls.take(),

@@ -105,7 +105,8 @@ impl<P: Pages> Chain<P> {
         };
         fill(ElementWriter::new(first));
         if in_place {
-            hal.sync_for_device(first.cast(), (size as usize).wrapping_mul(ELEMENT_SIZE));
+            // SAFETY: the WQE fits in the ring from `first` on.
+            unsafe { hal.clean_cache(first.cast(), (size as usize).wrapping_mul(ELEMENT_SIZE)) };
             self.head = start.wrapping_add(size);
         } else {
             // SAFETY: `fill` wrote `size` elements there, and as many are free.
@@ -123,12 +124,11 @@ impl<P: Pages> Chain<P> {
         for i in 0..size as usize {
             let index = self.ring.wrap(self.head);
             // SAFETY: the index was wrapped, and the caller vouched for the source.
-            let element = unsafe {
+            unsafe {
                 let element = self.ring.element(index);
                 element.write(wqe.add(i).read());
-                element
-            };
-            hal.sync_for_device(element.cast(), ELEMENT_SIZE);
+                hal.clean_cache(element.cast(), ELEMENT_SIZE);
+            }
             self.head = index.wrapping_add(1);
         }
         self.stop = self.head;

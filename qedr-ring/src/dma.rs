@@ -169,8 +169,10 @@ impl<P: Pages> ProducerPage<P> {
             // SAFETY: there is at least one page, and the counter is aligned within it.
             let counter = unsafe { self.0.byte(offset) };
             // SAFETY: as above. An aligned native word cannot reach the card torn.
-            unsafe { counter.cast::<u32>().write_volatile(value.to_le()) };
-            hal.sync_for_device(counter, size_of::<u32>());
+            unsafe {
+                counter.cast::<u32>().write_volatile(value.to_le());
+                hal.clean_cache(counter, size_of::<u32>());
+            }
         }
     }
 }
@@ -237,7 +239,7 @@ impl<P: Pages> CqeRing<P> {
         // SAFETY: by the caller's promise, this is a whole CQE in live pages.
         unsafe {
             let entry = self.entry(cursor);
-            hal.sync_for_cpu(entry, CQE_SIZE);
+            hal.invalidate_cache(entry, CQE_SIZE);
             toggle_of(entry) == cursor.toggle
         }
     }
@@ -253,7 +255,8 @@ impl<P: Pages> CqeRing<P> {
         let entry = unsafe { self.is_written(hal, cursor).then(|| self.entry(cursor)) }?;
         // The rest may not be read, nor cached, before the toggle that vouches for it.
         hal.read_barrier();
-        hal.sync_for_cpu(entry, CQE_SIZE);
+        // SAFETY: the entry is in the ring.
+        unsafe { hal.invalidate_cache(entry, CQE_SIZE) };
         let words = entry.cast::<u64>();
         // SAFETY: both words are aligned, and inside the entry.
         let (handle, tail) =

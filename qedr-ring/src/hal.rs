@@ -14,7 +14,8 @@ use crate::barrier;
 ///
 /// The barriers and cache hooks must do what their descriptions say. The
 /// defaults are right for a device that is cache-coherent. The size of the
-/// doorbell page must never change.
+/// doorbell page must never change. The deprecated hooks are safe to call, so
+/// one that is implemented must be harmless for any address.
 pub unsafe trait Hal {
     /// The memory that holds a ring.
     type Pages: Pages;
@@ -61,13 +62,38 @@ pub unsafe trait Hal {
     }
 
     /// The CPU wrote these bytes for the card. Where DMA is not coherent, clean the cache.
+    ///
+    /// # Safety
+    ///
+    /// The bytes lie in live [`Pages`](Self::Pages), which the card only reads.
+    #[inline(always)]
+    unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
+        #[expect(deprecated, reason = "an implementer may have only that hook")]
+        self.sync_for_device(start, length);
+    }
+
+    /// The CPU is about to read these bytes. Where DMA is not coherent, invalidate the cache.
+    ///
+    /// # Safety
+    ///
+    /// The bytes lie in live [`Pages`](Self::Pages), which only the card writes.
+    #[inline(always)]
+    unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
+        #[expect(deprecated, reason = "an implementer may have only that hook")]
+        self.sync_for_cpu(start, length);
+    }
+
+    /// What [`clean_cache`](Self::clean_cache) does by default.
+    #[deprecated(note = "implement and call `clean_cache`; a `Hal` that has it may ignore this")]
     #[inline(always)]
     fn sync_for_device(&self, start: NonNull<u8>, length: usize) {
         let _ = (start, length);
     }
 
-    /// The CPU is about to read these bytes, which only the card writes. Where
-    /// DMA is not coherent, invalidate the cache.
+    /// What [`invalidate_cache`](Self::invalidate_cache) does by default.
+    #[deprecated(
+        note = "implement and call `invalidate_cache`; a `Hal` that has it may ignore this"
+    )]
     #[inline(always)]
     fn sync_for_cpu(&self, start: NonNull<u8>, length: usize) {
         let _ = (start, length);

@@ -99,18 +99,15 @@ impl<H: Hal> SendQueue<'_, H> {
             return Ok(());
         }
         // SAFETY: `start` is where the chain put a header, which the card has yet to see.
-        let field = unsafe {
+        unsafe {
             let header = self.queue.ring().element(last.start());
             let field = header
                 .byte_add(offset_of!(WqeHeader, xrc_srq))
                 .cast::<u32>();
             field.write(number.to_le());
-            field
-        };
-        self.queue
-            .bell
-            .hal()
-            .sync_for_device(field.cast(), size_of::<u32>());
+            let hal = self.queue.bell.hal();
+            hal.clean_cache(field.cast(), size_of::<u32>());
+        }
         Ok(())
     }
 
