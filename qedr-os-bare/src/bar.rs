@@ -15,7 +15,8 @@ use crate::RingPages;
 ///
 /// # Safety
 ///
-/// Each item must do what its description says.
+/// Each item must do what its description says. The deprecated hooks are safe to
+/// call, so one that is implemented must be harmless for any address.
 pub unsafe trait Platform: Clone {
     /// Whether [`store64`](Self::store64) reaches the card as one write. The default
     /// does not on a 32-bit CPU, and a [`Bar`] refuses such a platform.
@@ -44,12 +45,38 @@ pub unsafe trait Platform: Clone {
     }
 
     /// Writes the cache lines that hold these bytes back to memory, and waits for that.
+    ///
+    /// # Safety
+    ///
+    /// The bytes lie in live DMA pages.
+    #[inline(always)]
+    unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
+        #[expect(deprecated, reason = "an implementer may have only that hook")]
+        self.clean(start, length);
+    }
+
+    /// Drops the cache lines that hold these bytes, and waits for that.
+    ///
+    /// # Safety
+    ///
+    /// The bytes lie in live DMA pages, and none of the lines is dirty.
+    #[inline(always)]
+    unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
+        #[expect(deprecated, reason = "an implementer may have only that hook")]
+        self.invalidate(start, length);
+    }
+
+    /// What [`clean_cache`](Self::clean_cache) does by default.
+    #[deprecated(note = "implement and call `clean_cache`; a platform that has it may ignore this")]
     #[inline(always)]
     fn clean(&self, start: NonNull<u8>, length: usize) {
         let _ = (start, length);
     }
 
-    /// Drops the cache lines that hold these bytes, and waits for that. None is dirty.
+    /// What [`invalidate_cache`](Self::invalidate_cache) does by default.
+    #[deprecated(
+        note = "implement and call `invalidate_cache`; a platform that has it may ignore this"
+    )]
     #[inline(always)]
     fn invalidate(&self, start: NonNull<u8>, length: usize) {
         let _ = (start, length);
@@ -148,11 +175,23 @@ unsafe impl<P: Platform> Hal for Bar<P> {
     }
 
     #[inline(always)]
+    unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
+        // SAFETY: the caller keeps the bytes inside a ring.
+        unsafe { self.platform.clean_cache(start, length) };
+    }
+
+    #[inline(always)]
+    unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
+        // SAFETY: the caller keeps the bytes inside a ring that the CPU does not write.
+        unsafe { self.platform.invalidate_cache(start, length) };
+    }
+
+    #[expect(deprecated, reason = "a safe hook may lead only to a safe hook")]
     fn sync_for_device(&self, start: NonNull<u8>, length: usize) {
         self.platform.clean(start, length);
     }
 
-    #[inline(always)]
+    #[expect(deprecated, reason = "a safe hook may lead only to a safe hook")]
     fn sync_for_cpu(&self, start: NonNull<u8>, length: usize) {
         self.platform.invalidate(start, length);
     }

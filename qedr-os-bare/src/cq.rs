@@ -11,7 +11,7 @@ use qedr_ring::{
 
 use crate::control::CqCommand;
 use crate::error::failed;
-use crate::memory::QueueMemory;
+use crate::memory::{Borrower, QueueMemory};
 use crate::notify::Signal;
 use crate::users::{Use, Users};
 use crate::{ControlPlane, Device, Error, Refused};
@@ -48,7 +48,7 @@ type Queue<H> = CompletionQueue<'static, H, &'static mut [Entry<'static>]>;
 #[must_use = "a queue that is dropped keeps its memory"]
 pub struct Cq<'a, C: ControlPlane> {
     pub(crate) device: &'a Device<'a, C>,
-    pub(crate) queue: Queue<C::Hal>,
+    pub(crate) queue: Borrower<Queue<C::Hal>>,
     pub(crate) icid: u16,
     handle: u64,
     signal: &'a Signal,
@@ -106,7 +106,7 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
                 let users = ManuallyDrop::new(users);
                 Ok(Self {
                     device,
-                    queue,
+                    queue: Borrower::new(queue),
                     icid,
                     handle,
                     signal,
@@ -133,8 +133,8 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
                 .map_err(failed("destroy_cq"))
         })?;
         cq.signal.release();
+        cq.queue.end_with(cq.memory);
         drop(ManuallyDrop::into_inner(cq.users));
-        drop(ManuallyDrop::into_inner(cq.memory));
         Ok(())
     }
 

@@ -2,15 +2,18 @@
 
 mod arena;
 mod bitmap;
+mod borrower;
 mod page_list;
 mod pages;
 mod ring;
 mod store;
+mod volatile;
 
 use qedr_hsi::limits::{PAGE_SIZE, RESERVED_LOCAL_KEY};
 use qedr_ring::{ScatteredPages, Sge};
 
 pub use self::arena::{Arena, Usage};
+pub(crate) use self::borrower::Borrower;
 pub(crate) use self::page_list::PageList;
 pub(crate) use self::pages::DmaPages;
 pub(crate) use self::ring::{QueueMemory, Ring};

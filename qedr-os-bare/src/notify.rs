@@ -190,6 +190,7 @@ impl<'a> Notifier<'a> {
 
 #[cfg(test)]
 mod tests {
+    use core::mem::MaybeUninit;
     use core::ptr::NonNull;
 
     use super::*;
@@ -197,8 +198,8 @@ mod tests {
 
     #[test]
     fn an_overrun_raises_every_queue_and_junk_raises_none() {
-        let (mut words, mut pages) = ([0; 512], [Page::ZERO; 2]);
-        let mut arena = Arena::new(&mut words);
+        let (mut words, mut pages) = ([MaybeUninit::uninit(); 512], [Page::ZERO; 2]);
+        let mut arena = Arena::from_uninit(&mut words);
         let memory = NonNull::slice_from_raw_parts(NonNull::from(&mut pages).cast(), 2 * PAGE_SIZE);
         // SAFETY: the pages outlive the arena, and no card sees them.
         unsafe { arena.add(memory, BusAddress(0)) }.unwrap();

@@ -4,13 +4,13 @@ mod create;
 
 use core::mem::ManuallyDrop;
 
-use qedr_ring::{KeyRequest, PostError, QpState, ReceiveQueue, SendQueue, SendRequest, Sge};
+use qedr_ring::{Hal, KeyRequest, PostError, QpState, ReceiveQueue, SendQueue, SendRequest, Sge};
 
 pub use self::create::QpSettings;
 use crate::control::QpIds;
 use crate::cq::Seat;
 use crate::error::failed;
-use crate::memory::QueueMemory;
+use crate::memory::{Borrower, QueueMemory};
 use crate::users::Use;
 use crate::{Connection, ControlPlane, Cq, Device, Error, Refused};
 
@@ -21,14 +21,19 @@ struct Holdings<'a> {
     receive: Option<QueueMemory<'a>>,
 }
 
+/// Their posting halves.
+struct Queues<H: Hal> {
+    send: Option<SendQueue<'static, H>>,
+    receive: Option<ReceiveQueue<'static, H>>,
+}
+
 /// A queue pair. It starts in the init state, where receives may already be posted.
 ///
 /// It has no reset, since a late CQE from before one could pass for a new
 /// one. Destroy it and create another.
 #[must_use = "a queue pair that is dropped keeps its memory"]
 pub struct Qp<'a, C: ControlPlane> {
-    send: Option<SendQueue<'static, C::Hal>>,
-    receive: Option<ReceiveQueue<'static, C::Hal>>,
+    queues: Borrower<Queues<C::Hal>>,
     pub(crate) device: &'a Device<'a, C>,
     ids: QpIds,
     event_handle: u64,
@@ -64,7 +69,7 @@ impl<C: ControlPlane> Qp<'_, C> {
         if let Some(srq) = qp.srq {
             srq.end();
         }
-        drop(ManuallyDrop::into_inner(qp.holdings));
+        qp.queues.end_with(qp.holdings);
         Ok(())
     }
 
@@ -96,10 +101,10 @@ impl<C: ControlPlane> Qp<'_, C> {
             return Err(Error::BadState(QpState::ReadyToReceive));
         }
         self.modify(QpState::ReadyToReceive, Some(connection))?;
-        if let Some(send) = &mut self.send {
+        if let Some(send) = &mut self.queues.send {
             send.set_peer_is_local(connection.peer_gid == connection.local_gid);
         }
-        if self.send.is_some() {
+        if self.queues.send.is_some() {
             self.modify(QpState::ReadyToSend, Some(connection))?;
         }
         Ok(())
@@ -129,10 +134,10 @@ impl<C: ControlPlane> Qp<'_, C> {
             .map_err(failed("modify_qp"))?;
         log!(debug, "QP {=u32:#x} is in {}", self.ids.number, state);
         self.state = state;
-        if let Some(send) = &mut self.send {
+        if let Some(send) = &mut self.queues.send {
             send.set_state(state);
         }
-        if let Some(receive) = &mut self.receive {
+        if let Some(receive) = &mut self.queues.receive {
             receive.set_state(state);
         }
         Ok(())
@@ -140,10 +145,16 @@ impl<C: ControlPlane> Qp<'_, C> {
 
     /// Rings the last doorbells again, after an [overflow](crate::Event::DoorbellOverflow).
     pub fn replay_doorbells(&mut self) {
-        if let Some(send) = self.send.as_mut().filter(|send| send.outstanding() > 0) {
+        if let Some(send) = self
+            .queues
+            .send
+            .as_mut()
+            .filter(|send| send.outstanding() > 0)
+        {
             send.replay_doorbell();
         }
         if let Some(receive) = self
+            .queues
             .receive
             .as_mut()
             .filter(|receive| receive.outstanding() > 0)
@@ -163,7 +174,8 @@ impl<C: ControlPlane> Qp<'_, C> {
     pub unsafe fn stage_send(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe {
-            self.send
+            self.queues
+                .send
                 .as_mut()
                 .ok_or(PostError::NoSuchQueue)?
                 .stage(request)
@@ -181,7 +193,8 @@ impl<C: ControlPlane> Qp<'_, C> {
     pub unsafe fn stage_key(&mut self, request: &KeyRequest) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe {
-            self.send
+            self.queues
+                .send
                 .as_mut()
                 .ok_or(PostError::NoSuchQueue)?
                 .stage_key(request)
@@ -191,14 +204,14 @@ impl<C: ControlPlane> Qp<'_, C> {
     /// Hands the staged requests to the card, with one doorbell.
     #[inline]
     pub fn publish_sends(&mut self) {
-        if let Some(send) = &mut self.send {
+        if let Some(send) = &mut self.queues.send {
             send.publish();
         }
     }
 
     /// Takes back the requests that are staged and not published.
     pub fn discard_sends(&mut self) {
-        if let Some(send) = &mut self.send {
+        if let Some(send) = &mut self.queues.send {
             send.discard();
         }
     }
@@ -224,7 +237,8 @@ impl<C: ControlPlane> Qp<'_, C> {
     pub unsafe fn stage_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe {
-            self.receive
+            self.queues
+                .receive
                 .as_mut()
                 .ok_or(PostError::NoSuchQueue)?
                 .stage(id, sges)
@@ -234,7 +248,7 @@ impl<C: ControlPlane> Qp<'_, C> {
     /// Hands the staged receives to the card, with one doorbell.
     #[inline]
     pub fn publish_receives(&mut self) {
-        if let Some(receive) = &mut self.receive {
+        if let Some(receive) = &mut self.queues.receive {
             receive.publish();
         }
     }

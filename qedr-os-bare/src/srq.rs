@@ -7,7 +7,7 @@ use qedr_ring::{Key, PostError, Sge, SharedReceiveQueue, SrqIdentity, SrqShape};
 use crate::control::SrqCommand;
 use crate::cq::Seat;
 use crate::error::failed;
-use crate::memory::{DmaPages, QueueMemory, Stored};
+use crate::memory::{Borrower, DmaPages, QueueMemory, Stored};
 use crate::users::Users;
 use crate::{ControlPlane, Cq, Device, Error, Pd, Refused, XrcDomain};
 
@@ -51,7 +51,7 @@ struct Holdings<'a> {
 #[must_use = "a queue that is dropped keeps its memory"]
 pub struct Srq<'a, C: ControlPlane> {
     pub(crate) device: &'a Device<'a, C>,
-    queue: SharedReceiveQueue<'static, C::Hal>,
+    queue: Borrower<SharedReceiveQueue<'static, C::Hal>>,
     number: u16,
     is_xrc: bool,
     holdings: ManuallyDrop<Holdings<'a>>,
@@ -126,7 +126,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
                 log!(debug, "created SRQ {}: {}", number, command);
                 Ok(Self {
                     device,
-                    queue,
+                    queue: Borrower::new(queue),
                     number,
                     is_xrc: command.xrc,
                     holdings,
@@ -185,7 +185,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
                 .map_err(failed("destroy_srq"))
         })?;
         Seat::leave(&mut srq.holdings.seats, cqs);
-        drop(ManuallyDrop::into_inner(srq.holdings));
+        srq.queue.end_with(srq.holdings);
         Ok(())
     }
 

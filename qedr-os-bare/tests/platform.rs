@@ -1,6 +1,7 @@
 //! What can be tested without a card. The rest runs on the model, in `qedr-testbed`.
 
 use std::cell::RefCell;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use qedr_os_bare::ring::Hal;
@@ -57,33 +58,44 @@ fn a_bar_that_cannot_work_is_refused() {
     }
 }
 
-#[test]
-fn a_bar_goes_through_its_platforms_hooks() {
-    #[derive(Clone)]
-    struct Recorder<'a>(&'a RefCell<Vec<(&'static str, usize)>>);
-    // SAFETY: there is no card.
-    unsafe impl Platform for Recorder<'_> {
-        unsafe fn store64(&self, word: NonNull<u64>, _: u64) {
-            self.0
-                .borrow_mut()
-                .push(("store64", word.addr().get() % PAGE));
-        }
-        fn clean(&self, _: NonNull<u8>, length: usize) {
-            self.0.borrow_mut().push(("clean", length));
-        }
-        fn invalidate(&self, _: NonNull<u8>, length: usize) {
-            self.0.borrow_mut().push(("invalidate", length));
-        }
-    }
-    let (mut page, calls) = ([Page::ZERO], RefCell::default());
+type Calls = RefCell<Vec<(&'static str, usize)>>;
+
+/// Calls the unsafe hooks of a bar, and then the safe ones.
+#[expect(deprecated)]
+fn call_hooks(platform: impl Platform) {
+    let mut page = [Page::ZERO];
     let start = start_of(&mut page);
-    // SAFETY: the page stands in for the mapping, and the word is aligned and inside it.
-    unsafe {
-        let bar = Bar::new(start, PAGE, Recorder(&calls)).unwrap();
+    // SAFETY: the page stands in for the mapping and for a ring, and the word is inside it.
+    let bar = unsafe {
+        let bar = Bar::new(start, PAGE, platform).unwrap();
         bar.clean_cache(start, 16);
         bar.store64(8, 1);
         bar.invalidate_cache(start, 32);
+        bar
+    };
+    bar.sync_for_device(NonNull::dangling(), 1);
+    bar.sync_for_cpu(NonNull::dangling(), 2);
+}
+
+#[test]
+fn a_bar_goes_through_its_platforms_hooks_and_safe_code_reaches_no_unsafe_one() {
+    #[derive(Clone)]
+    struct Recorder<'a>(&'a Calls);
+    // SAFETY: there is no card.
+    unsafe impl Platform for Recorder<'_> {
+        unsafe fn store64(&self, word: NonNull<u64>, _: u64) {
+            let offset = word.addr().get() % PAGE;
+            self.0.borrow_mut().push(("store64", offset));
+        }
+        unsafe fn clean_cache(&self, _: NonNull<u8>, length: usize) {
+            self.0.borrow_mut().push(("clean", length));
+        }
+        unsafe fn invalidate_cache(&self, _: NonNull<u8>, length: usize) {
+            self.0.borrow_mut().push(("invalidate", length));
+        }
     }
+    let calls = Calls::default();
+    call_hooks(Recorder(&calls));
     assert_eq!(
         calls.take(),
         [("clean", 16), ("store64", 8), ("invalidate", 32)]
@@ -91,12 +103,36 @@ fn a_bar_goes_through_its_platforms_hooks() {
 }
 
 #[test]
+fn a_platform_with_only_the_safe_hooks_gets_every_call() {
+    #[derive(Clone)]
+    struct Recorder<'a>(&'a Calls);
+    // SAFETY: there is no card.
+    unsafe impl Platform for Recorder<'_> {
+        fn clean(&self, _: NonNull<u8>, length: usize) {
+            self.0.borrow_mut().push(("clean", length));
+        }
+        fn invalidate(&self, _: NonNull<u8>, length: usize) {
+            self.0.borrow_mut().push(("invalidate", length));
+        }
+    }
+    let calls = Calls::default();
+    call_hooks(Recorder(&calls));
+    let expected = [
+        ("clean", 16),
+        ("invalidate", 32),
+        ("clean", 1),
+        ("invalidate", 2),
+    ];
+    assert_eq!(calls.take(), expected);
+}
+
+#[test]
 fn an_arena_refuses_memory_that_it_cannot_use() {
     let mut pages = [Page::ZERO; 2];
     let start = start_of(&mut pages);
     let add = |words: usize, offset: usize, length: usize, bus: u64| {
-        let mut bookkeeping = vec![u64::MAX; words];
-        let mut arena = Arena::new(&mut bookkeeping);
+        let mut bookkeeping = vec![MaybeUninit::new(u64::MAX); words];
+        let mut arena = Arena::from_uninit(&mut bookkeeping);
         // SAFETY: the memory is inside the pages, and no card sees it.
         let added = unsafe {
             arena.add(

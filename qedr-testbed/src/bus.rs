@@ -99,15 +99,18 @@ impl ScatteredBus {
         })
     }
 
-    /// The cache lines that hold some bytes, and the memory behind them.
+    /// The cache lines that hold some bytes, and the memory behind them, if they are of this bus.
     pub(crate) fn lines(
         &mut self,
         start: NonNull<u8>,
         length: usize,
     ) -> Option<(&mut [u8], &mut [u8])> {
         self.behind_cache.as_ref()?;
-        let offset = start.addr().get() - self.cpu.addr().get();
-        let range = offset - offset % CACHE_LINE..(offset + length).next_multiple_of(CACHE_LINE);
+        let offset = start.addr().get().checked_sub(self.cpu.addr().get())?;
+        let end = offset
+            .checked_add(length)
+            .filter(|&end| end <= self.cpu.len())?;
+        let range = offset - offset % CACHE_LINE..end.next_multiple_of(CACHE_LINE);
         let mut lines = NonNull::slice_from_raw_parts(self.cpu_byte(range.start), range.len());
         let memory = &mut self.behind_cache.as_mut()?[range];
         // SAFETY: the range has just been checked, and the driver keeps no reference there.

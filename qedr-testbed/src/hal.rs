@@ -14,6 +14,7 @@ use crate::bus::ScatteredBus;
 pub struct Cache<'h>(pub(crate) &'h RefCell<Card<ScatteredBus>>);
 
 // SAFETY: both hooks move whole lines at once, and no store goes through the platform.
+// They ignore bytes outside the host's DMA memory, so the safe ones can serve for all.
 unsafe impl Platform for Cache<'_> {
     fn clean(&self, start: NonNull<u8>, length: usize) {
         if let Some((lines, memory)) = self.0.borrow_mut().bus_mut().lines(start, length) {
@@ -67,10 +68,12 @@ unsafe impl Hal for Doorbells<'_> {
         self.card.borrow_mut().barrier(Barrier::ToDevice);
     }
 
+    #[expect(deprecated, reason = "these hooks are safe for any address")]
     fn sync_for_device(&self, start: NonNull<u8>, length: usize) {
         Cache(self.card).clean(start, length);
     }
 
+    #[expect(deprecated, reason = "these hooks are safe for any address")]
     fn sync_for_cpu(&self, start: NonNull<u8>, length: usize) {
         Cache(self.card).invalidate(start, length);
     }

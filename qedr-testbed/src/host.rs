@@ -1,10 +1,13 @@
 //! One machine: its memory, its card, and the state of its core driver.
 
 use alloc::collections::VecDeque;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
+use core::mem::MaybeUninit;
 use core::net::IpAddr;
 use core::ptr::NonNull;
+use core::slice;
 
 use qedr_model::{Card, CnqId, Config, ControlError, Counters, Faults, Finding};
 use qedr_os_bare::control::Capabilities;
@@ -14,8 +17,8 @@ use qedr_os_bare::{Arena, BusAddress, DeviceSettings, Error, Event, MemoryError,
 use crate::bus::ScatteredBus;
 use crate::{Device, Settings};
 
-/// One page in this many is bookkeeping.
-const BOOKKEEPING_SHARE: usize = 8;
+/// Words of bookkeeping for each DMA page.
+const WORDS_PER_PAGE: usize = 72;
 
 /// An interrupt vector.
 pub(crate) struct Vector {
@@ -34,7 +37,10 @@ pub struct Host<'m> {
     pub(crate) events: RefCell<VecDeque<Event>>,
     pub(crate) objects: Cell<u32>,
     commands_before_refusal: Cell<Option<u32>>,
-    arena: Arena<'m>,
+    /// Always there. The wrapper lets its references into `_bookkeeping` dangle in a drop.
+    arena: MaybeUninit<Arena<'m>>,
+    /// Not the caller's pages, where the padding of a record could be read as bytes.
+    _bookkeeping: Vec<MaybeUninit<u64>>,
     address: IpAddr,
 }
 
@@ -44,11 +50,13 @@ impl<'m> Host<'m> {
         address: IpAddr,
         settings: &Settings,
     ) -> Result<Self, MemoryError> {
-        let (bookkeeping, dma) = memory.split_at_mut(memory.len().div_ceil(BOOKKEEPING_SHARE));
-        // SAFETY: pages are plain bytes.
-        let mut arena = Arena::new(unsafe { bookkeeping.align_to_mut() }.1);
+        let mut bookkeeping = vec![MaybeUninit::uninit(); memory.len() * WORDS_PER_PAGE];
+        // SAFETY: the host keeps the words untouched, and lends the arena only while it lives.
+        let words =
+            unsafe { slice::from_raw_parts_mut(bookkeeping.as_mut_ptr(), bookkeeping.len()) };
+        let mut arena = Arena::from_uninit(words);
         // SAFETY: the host borrows the pages for as long as it has the bus, and stays on one thread.
-        let bus = unsafe { ScatteredBus::new(dma, settings.coherent) };
+        let bus = unsafe { ScatteredBus::new(memory, settings.coherent) };
         for (piece, address) in bus.pieces() {
             // SAFETY: the bus has the piece at that address, and the card goes with the arena.
             unsafe { arena.add(piece, address) }?;
@@ -64,19 +72,21 @@ impl<'m> Host<'m> {
             events: RefCell::default(),
             objects: Cell::new(0),
             commands_before_refusal: Cell::new(None),
-            arena,
+            arena: MaybeUninit::new(arena),
+            _bookkeeping: bookkeeping,
             address,
         })
     }
 
     /// Opens the driver on this host's card.
     pub fn open(&self, settings: &DeviceSettings) -> Result<Device<'_>, Error<ControlError>> {
-        Device::open(self, &self.arena, settings)
+        Device::open(self, self.arena(), settings)
     }
 
     /// The host's memory.
     pub fn arena(&self) -> &Arena<'_> {
-        &self.arena
+        // SAFETY: `new` initialised it.
+        unsafe { self.arena.assume_init_ref() }
     }
 
     /// The pieces of DMA memory, for a driver that brings an arena of its own.

@@ -62,7 +62,7 @@ pub struct Testbed<'m> {
 }
 
 impl<'m> Testbed<'m> {
-    /// Gives each host half of `memory`. The driver uses no other.
+    /// Gives each host half of `memory` for DMA, and bookkeeping in proportion from the heap.
     pub fn new(memory: &'m mut [Page], settings: &Settings) -> Result<Self, Fault> {
         let (first, second) = memory.split_at_mut(memory.len() / 2);
         let hosts = [

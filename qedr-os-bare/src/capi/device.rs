@@ -41,9 +41,11 @@ pub unsafe extern "C" fn qedr_arena_create(
             .ok_or(Status::OutOfBookkeeping)?;
         // SAFETY: the caller has given up the words, and the arena itself takes the first.
         unsafe {
-            words.write_bytes(0, count);
-            let bookkeeping = NonNull::slice_from_raw_parts(words.add(OWN_WORDS), rest).as_mut();
-            words.cast().write(ArenaHandle(Arena::new(bookkeeping)));
+            let bookkeeping =
+                NonNull::slice_from_raw_parts(words.add(OWN_WORDS).cast(), rest).as_mut();
+            words
+                .cast()
+                .write(ArenaHandle(Arena::from_uninit(bookkeeping)));
         }
         out.write(words.cast().as_ptr());
         Ok(())

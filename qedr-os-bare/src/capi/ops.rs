@@ -196,12 +196,12 @@ unsafe impl Platform for Binding {
     }
 
     #[inline(always)]
-    fn clean(&self, start: NonNull<u8>, length: usize) {
+    unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         call!(self.clean(start, length));
     }
 
     #[inline(always)]
-    fn invalidate(&self, start: NonNull<u8>, length: usize) {
+    unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
         call!(self.invalidate(start, length));
     }
 }

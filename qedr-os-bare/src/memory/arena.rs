@@ -1,6 +1,7 @@
 //! The allocator of DMA pages.
 
 use core::iter::successors;
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
@@ -13,10 +14,14 @@ use crate::{BusAddress, MemoryError};
 /// Pages that follow one another both for the CPU and on the bus.
 struct Chunk<'m> {
     start: NonNull<u8>,
-    bus: BusAddress,
+    /// Bytes, since a `u64` would bring padding on a 32-bit CPU.
+    bus: [u8; 8],
     bitmap: Bitmap<'m>,
     next: Option<&'m Chunk<'m>>,
 }
+
+// A chunk is never freed, and so never wiped: it must leave no padding behind.
+const _: () = assert!(size_of::<Chunk<'_>>() == size_of::<[usize; 5]>() + 8);
 
 // SAFETY: the atomic bitmap gives each page to one owner at a time.
 unsafe impl Sync for Chunk<'_> {}
@@ -46,11 +51,22 @@ pub struct Arena<'m> {
 
 impl<'m> Arena<'m> {
     /// An arena with no DMA pages yet.
-    pub fn new(bookkeeping: &'m mut [u64]) -> Self {
+    pub fn from_uninit(bookkeeping: &'m mut [MaybeUninit<u64>]) -> Self {
         Self {
             store: Store::new(bookkeeping),
             chunks: None,
         }
+    }
+
+    /// Like [`from_uninit`](Self::from_uninit), with one more term for [`add`](Self::add).
+    #[deprecated(
+        note = "use `from_uninit`: the driver's records have padding, and a `u64` has none"
+    )]
+    pub fn new(bookkeeping: &'m mut [u64]) -> Self {
+        let words = core::ptr::from_mut(bookkeeping) as *mut [MaybeUninit<u64>];
+        // SAFETY: every word is initialised again when the borrow ends. A record is wiped
+        // when it is freed, and none can outlast a call until there are DMA pages.
+        Self::from_uninit(unsafe { &mut *words })
     }
 
     /// Adds DMA memory that the card sees at `bus`, such as a static array or a
@@ -61,6 +77,9 @@ impl<'m> Arena<'m> {
     ///
     /// `bus` is right. The memory is valid for reads and writes, and is used by
     /// nothing else, while the arena lives and while the card has any object in it.
+    ///
+    /// If the arena came from [`new`](Self::new), its words are not read afterwards,
+    /// unless every object in it was destroyed and every device closed.
     pub unsafe fn add(
         &mut self,
         memory: NonNull<[u8]>,
@@ -76,7 +95,7 @@ impl<'m> Arena<'m> {
         let words = self.store.place(Bitmap::words(pages), AtomicU32::default)?;
         let chunk = self.store.place(1, || Chunk {
             start: memory.cast(),
-            bus,
+            bus: bus.0.to_ne_bytes(),
             // SAFETY: the words are leaked below, into memory that is borrowed for `'m`.
             bitmap: Bitmap::new(unsafe { words.as_non_null().as_ref() }, pages),
             next: self.chunks,
@@ -110,9 +129,8 @@ impl<'m> Arena<'m> {
     /// # Safety
     ///
     /// It came from this arena, and is not used again.
-    #[cfg(feature = "c-api")]
     pub(crate) unsafe fn reclaim<T>(&self, value: NonNull<T>) {
-        let values = NonNull::slice_from_raw_parts(value.cast::<core::mem::MaybeUninit<T>>(), 1);
+        let values = NonNull::slice_from_raw_parts(value.cast::<MaybeUninit<T>>(), 1);
         // SAFETY: by the caller's promise.
         drop(unsafe { self.store.adopt(values) });
     }
@@ -121,8 +139,9 @@ impl<'m> Arena<'m> {
     pub(super) fn take_run(&self, count: usize) -> Option<(NonNull<u8>, BusAddress)> {
         self.chunks().find_map(|chunk| {
             let offset = chunk.bitmap.take(count)?.wrapping_mul(PAGE_SIZE);
+            let bus = BusAddress(u64::from_ne_bytes(chunk.bus));
             // SAFETY: the bitmap has a bit only for each page of the chunk.
-            Some((unsafe { chunk.start.add(offset) }, chunk.bus.add(offset)))
+            Some((unsafe { chunk.start.add(offset) }, bus.add(offset)))
         })
     }
 

@@ -6,6 +6,7 @@ use qedr_hsi::limits::PAGE_SIZE;
 use qedr_ring::{ScatteredPages, barrier};
 
 use super::Stored;
+use super::volatile::{copy_in, copy_out};
 use crate::{Arena, BusAddress, MemoryError, Platform, RingPages};
 
 /// Pages of an arena, addressed as one range of bytes. They go back when this is dropped.
@@ -42,9 +43,11 @@ impl<'a> DmaPages<'a> {
                 .take_run(run)
                 .ok_or(MemoryError::OutOfPages { pages: count, run })?;
             let length = run.wrapping_mul(PAGE_SIZE);
-            // SAFETY: the run is ours.
-            unsafe { cpu.write_bytes(0, length) };
-            platform.clean(cpu, length);
+            // SAFETY: the run is ours, and the card has not been told of it.
+            unsafe {
+                cpu.write_bytes(0, length);
+                platform.clean_cache(cpu, length);
+            }
             for offset in (0..run).map(|page| page.wrapping_mul(PAGE_SIZE)) {
                 // SAFETY: the page is inside the run.
                 pages.push(unsafe { cpu.add(offset) }, bus.add(offset));
@@ -79,9 +82,12 @@ impl<'a> DmaPages<'a> {
         barrier::from_device();
         let (length, copy) = (bytes.len(), NonNull::from(bytes).cast::<u8>());
         self.for_each_piece(offset, length, |piece, done, length| {
-            platform.invalidate(piece, length);
-            // SAFETY: the piece is inside a page of ours, and `done + length` inside `bytes`.
-            unsafe { copy.add(done).copy_from_nonoverlapping(piece, length) };
+            // SAFETY: the piece is inside a page of ours, and `done + length` inside
+            // `bytes`. No line is dirty, since each write cleans its own.
+            unsafe {
+                platform.invalidate_cache(piece, length);
+                copy_out(piece, copy.add(done), length);
+            }
         });
     }
 
@@ -89,11 +95,13 @@ impl<'a> DmaPages<'a> {
     pub(crate) fn write(&mut self, platform: &impl Platform, offset: usize, bytes: &[u8]) {
         let source = NonNull::from(bytes).cast::<u8>();
         self.for_each_piece(offset, bytes.len(), |piece, done, length| {
-            // Cleaning a stale line would undo what the card wrote beside these bytes.
-            platform.invalidate(piece, length);
             // SAFETY: as for `read`.
-            unsafe { piece.copy_from_nonoverlapping(source.add(done), length) };
-            platform.clean(piece, length);
+            unsafe {
+                // Cleaning a stale line would undo what the card wrote beside these bytes.
+                platform.invalidate_cache(piece, length);
+                copy_in(piece, source.add(done), length);
+                platform.clean_cache(piece, length);
+            }
         });
         barrier::to_device();
     }

@@ -1,6 +1,7 @@
 //! Bookkeeping memory, whose address the card is never told.
 
 use core::marker::PhantomData;
+use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
@@ -23,12 +24,12 @@ unsafe impl Send for Store<'_> {}
 unsafe impl Sync for Store<'_> {}
 
 impl<'m> Store<'m> {
-    pub(super) fn new(memory: &'m mut [u64]) -> Self {
+    pub(super) fn new(memory: &'m mut [MaybeUninit<u64>]) -> Self {
         let bitmap_words = Bitmap::words(size_of_val(memory) / UNIT_SIZE);
         let (front, rest) = memory
             .split_at_mut_checked(bitmap_words.div_ceil(2))
             .unwrap_or_default();
-        front.fill(0);
+        front.fill(MaybeUninit::new(0));
         // SAFETY: the words are borrowed exclusively, and each is two valid atomics.
         let (_, words, _) = unsafe { front.align_to_mut::<AtomicU32>() };
         Self {
@@ -66,7 +67,6 @@ impl<'m> Store<'m> {
     /// # Safety
     ///
     /// `values` were leaked from this store, and are still initialised.
-    #[cfg(feature = "c-api")]
     pub(super) unsafe fn adopt<T>(&self, values: NonNull<[T]>) -> Stored<'_, T> {
         Stored {
             values,
@@ -136,11 +136,12 @@ impl<T> DerefMut for Stored<'_, T> {
 
 impl<T> Drop for Stored<'_, T> {
     fn drop(&mut self) {
+        let (start, bytes) = (self.values.cast::<Unit>(), size_of_val::<[T]>(self));
         // SAFETY: the values are initialised, and are never used again.
         unsafe { self.values.drop_in_place() };
-        self.store.release(
-            self.values.cast(),
-            self.values.len().wrapping_mul(size_of::<T>()),
-        );
+        // SAFETY: the bytes are still ours. Zeroing them takes away the values' padding,
+        // which the owner of the memory must not find when it has its words back.
+        unsafe { start.cast::<u8>().write_bytes(0, bytes) };
+        self.store.release(start, bytes);
     }
 }

@@ -8,11 +8,11 @@ use qedr_ring::{
     SendQueue, SendShape,
 };
 
-use super::Holdings;
+use super::{Holdings, Queues};
 use crate::control::{QpCommand, QpKind};
 use crate::cq::Seat;
 use crate::error::failed;
-use crate::memory::QueueMemory;
+use crate::memory::{Borrower, QueueMemory};
 use crate::{ControlPlane, Cq, Device, Error, Pd, Qp, Srq, XrcDomain};
 
 /// The size and rights of a queue pair.
@@ -155,8 +155,10 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
         });
         let (ids, event_handle) = created.inspect_err(|_| Seat::leave(&mut seats, cqs))?;
         let mut qp = Qp {
-            send: None,
-            receive: None,
+            queues: Borrower::new(Queues {
+                send: None,
+                receive: None,
+            }),
             device,
             ids,
             event_handle,
@@ -282,7 +284,7 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
             let (pages, shadow) = unsafe { memory.lend() };
             let (send, completer) = SendQueue::new(device.hal.clone(), pages, shadow, config)?;
             cq.queue.attach_send(handle, ids.number, completer)?;
-            qp.send = Some(send);
+            qp.queues.send = Some(send);
         }
         if let Some((memory, cq)) = qp.holdings.receive.as_ref().zip(cqs.last_mut()) {
             let doorbell = Doorbell::new(doorbell_offset::ROCE_RQ, ids.icid);
@@ -292,7 +294,7 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
             let (receive, completer) =
                 ReceiveQueue::new(device.hal.clone(), pages, shadow, config)?;
             cq.queue.attach_receive(handle, ids.number, completer)?;
-            qp.receive = Some(receive);
+            qp.queues.receive = Some(receive);
         }
         if let Some((srq, cq)) = self.srq.zip(cqs.last_mut()) {
             let key = srq.key_on(cq)?;

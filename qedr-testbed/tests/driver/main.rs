@@ -2,6 +2,7 @@
 
 mod dpm;
 mod lifecycle;
+mod memory;
 mod notifications;
 mod recovery;
 mod regions;

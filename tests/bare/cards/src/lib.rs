@@ -228,10 +228,10 @@ operations! {
         machine.host.cnq_prod_update(vector, consumed);
     }
     fn clean(machine, start: NonNull<u8>, length: usize) {
-        machine.host.platform().clean(start, length);
+        machine.host.platform().clean_cache(start, length);
     }
     fn invalidate(machine, start: NonNull<u8>, length: usize) {
-        machine.host.platform().invalidate(start, length);
+        machine.host.platform().invalidate_cache(start, length);
     }
     fn store32(machine, word: NonNull<u32>, value: u32) {
         machine.ring(word, |doorbells, offset| doorbells.store32(offset, u32::from_le(value)));

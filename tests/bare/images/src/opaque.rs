@@ -29,11 +29,11 @@ pub struct OpaqueMachine(());
 unsafe impl Platform for OpaqueMachine {
     const HAS_WIDE_STORE: bool = true;
 
-    fn clean(&self, start: NonNull<u8>, length: usize) {
+    unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         black_box((start, length));
     }
 
-    fn invalidate(&self, start: NonNull<u8>, length: usize) {
+    unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
         black_box((start, length));
     }
 }

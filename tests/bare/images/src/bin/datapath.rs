@@ -36,7 +36,7 @@ fn memory() {
     keep! {
         pci::is_fastlinq[_, _];
         Hal::new[_, _, _];
-        Arena::new[_];
+        Arena::from_uninit[_];
         Arena::add[_, _, _];
         Arena::usage[_];
         Span::pages[_];

@@ -1,5 +1,5 @@
 //! Boots, takes the driver through the test bed's tour on two software cards, and
-//! exits with a status. The heap is the cards'; the driver has only `MEMORY`.
+//! exits with a status. The heap is the test bed's; the driver has only its arenas.
 
 #![no_std]
 #![no_main]
