@@ -690,7 +690,7 @@ qedr_status qedr_region_destroy(qedr_region *region);
 
 // Posts a request that puts `count` pages behind a new key of a fast region. The
 // queue pair must be privileged, and the invalidation of the last key must have completed.
-// The region may have a new key, which is not valid, even if the request is refused.
+// The region goes through 256 keys in turn, and a request that is refused spends none.
 qedr_status qedr_post_fast_register(qedr_qp *qp,
                                     uint64_t id,
                                     uint8_t flags,

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::control::Capabilities;
 use crate::error::failed;
+use crate::generations::Generations;
 use crate::notify::{MAX_CQS, Notifier};
 use crate::{Arena, ControlPlane, Error, Event, Pd, Refused, XrcDomain};
 
@@ -40,6 +41,7 @@ pub struct Device<'a, C: ControlPlane> {
     pub(crate) dpi: u16,
     pub(crate) capabilities: Capabilities,
     pub(crate) notifier: ManuallyDrop<Notifier<'a>>,
+    pub(crate) generations: Generations,
     serial: AtomicU32,
 }
 
@@ -78,6 +80,7 @@ impl<'a, C: ControlPlane> Device<'a, C> {
                     dpi,
                     capabilities,
                     notifier,
+                    generations: Generations::new(),
                     serial,
                 })
             }
@@ -96,6 +99,8 @@ impl<'a, C: ControlPlane> Device<'a, C> {
     /// card then refuses to stop. The refusal holds the control plane, and the
     /// CNQs keep their memory.
     pub fn close(self) -> Result<C, Refused<C, C::Error>> {
+        // SAFETY: a device has one arena.
+        unsafe { self.generations.free(self.arena) };
         self.control.remove_user(self.dpi);
         let control = Refused::unless(self.control, |control| {
             control.stop().map_err(failed("stop"))

@@ -68,6 +68,7 @@ pub mod control;
 mod cq;
 mod device;
 mod error;
+mod generations;
 mod memory;
 mod notify;
 mod qp;

@@ -209,7 +209,8 @@ impl<C: ControlPlane> Qp<'_, C> {
         }
     }
 
-    /// Takes back the requests that are staged and not published.
+    /// Takes back the requests that are staged and not published. For a fast
+    /// registration among them, also call [`undo_map`](crate::FastRegion::undo_map).
     pub fn discard_sends(&mut self) {
         if let Some(send) = &mut self.queues.send {
             send.discard();

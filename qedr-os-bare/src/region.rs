@@ -8,11 +8,10 @@ use qedr_ring::{FastRegistration, KeyRequest, Remote, Sge};
 
 use crate::control::TidCommand;
 use crate::error::failed;
+use crate::generations::Generation;
 use crate::memory::PageList;
 use crate::{Access, Buffer, BusAddress, ControlPlane, Device, Error, MemoryError, Pd, Refused};
 
-/// The low byte of a key, which tells it from earlier keys of the same slot.
-const GENERATION_MASK: u32 = u8::MAX as u32;
 /// The card keeps a region's length in 40 bits.
 const MAX_LENGTH: u64 = (1 << 40) - 1;
 
@@ -60,6 +59,8 @@ impl Span {
 pub struct Region<'a, C: ControlPlane, M = Buffer<'a, C>> {
     pub(crate) device: &'a Device<'a, C>,
     key: u32,
+    /// The low byte of the key, where the next region in the slot will find it.
+    generation: &'a Generation,
     address: u64,
     list: ManuallyDrop<PageList<'a>>,
     memory: ManuallyDrop<M>,
@@ -110,7 +111,11 @@ impl<C: ControlPlane> Device<'_, C> {
         max_pages: u32,
     ) -> Result<FastRegion<'_, C>, Error<C::Error>> {
         let list = PageList::one_level(self.arena, &self.platform, max_pages.into())?;
-        Region::new(self, pd, None, list, ()).map(FastRegion)
+        let region = Region::new(self, pd, None, list, ())?;
+        Ok(FastRegion {
+            before_map: region.key as u8,
+            region,
+        })
     }
 
     fn list_pages(
@@ -136,10 +141,12 @@ impl<'a, C: ControlPlane, M> Region<'a, C, M> {
     ) -> Result<Self, Error<C::Error>> {
         let (span, access) = contents.unwrap_or((Span::EMPTY, Access::LOCAL_READ));
         let tid = device.control.alloc_tid().map_err(failed("alloc_tid"))?;
+        let generation = device.generations.of(tid, device.arena);
+        let generation = generation.inspect_err(|_| device.control.free_tid(tid))?;
         let command = TidCommand {
             tid,
-            // A peer that kept the slot's last key should not reach the next region with it.
-            generation: device.next_serial() as u8,
+            // A fast region has no valid key until it is mapped, so it spends none here.
+            generation: generation.get().wrapping_add(contents.is_some().into()),
             pd,
             fast_register: contents.is_none(),
             access,
@@ -156,13 +163,20 @@ impl<'a, C: ControlPlane, M> Region<'a, C, M> {
             return Err(failed("register_tid")(cause));
         }
         log!(debug, "registered {}", command);
+        generation.set(command.generation);
         Ok(Self {
             device,
             key: tid << u8::BITS | u32::from(command.generation),
+            generation,
             address: span.address,
             list: ManuallyDrop::new(list),
             memory: ManuallyDrop::new(memory),
         })
+    }
+
+    fn set_generation(&mut self, generation: u8) {
+        self.generation.set(generation);
+        self.key = self.key & !u32::from(u8::MAX) | u32::from(generation);
     }
 
     /// Takes the region from the card, and returns its memory.
@@ -216,13 +230,20 @@ impl<C: ControlPlane> Region<'_, C> {
 /// A region that requests on a send queue register and invalidate, with no
 /// control command. Its key and addresses are those of the last [`map`](Self::map).
 #[must_use = "a region that is dropped keeps its key and its page list"]
-pub struct FastRegion<'a, C: ControlPlane>(Region<'a, C, ()>);
+pub struct FastRegion<'a, C: ControlPlane> {
+    region: Region<'a, C, ()>,
+    /// The generation that the last `map` replaced.
+    before_map: u8,
+}
 
 describe!(FastRegion<>, key: key);
 
 impl<C: ControlPlane> FastRegion<'_, C> {
     /// Lists `pages` under a new key, and returns the request that makes that key
     /// valid. Give it to [`Qp::stage_key`](crate::Qp::stage_key).
+    ///
+    /// The region goes through all 256 keys of its slot in turn. A request that is
+    /// never published spends its key too, unless you [undo](Self::undo_map) it.
     ///
     /// # Safety
     ///
@@ -235,28 +256,29 @@ impl<C: ControlPlane> FastRegion<'_, C> {
         pages: impl IntoIterator<Item = BusAddress>,
         access: Access,
     ) -> Result<KeyRequest, MemoryError> {
-        let Region {
-            device,
-            key,
-            address,
-            list,
-            ..
-        } = &mut self.0;
-        list.fill(&device.platform, pages, span.pages()?, span.page_size)?;
-        // From the device's count, so that the slot's next region does not get this very key.
-        let drawn = device.next_serial();
-        let repeats = (drawn ^ *key) & GENERATION_MASK == 0;
-        let generation = if repeats { device.next_serial() } else { drawn };
-        *key = *key & !GENERATION_MASK | generation & GENERATION_MASK;
-        *address = span.address;
+        let region = &mut self.region;
+        let platform = &region.device.platform;
+        region
+            .list
+            .fill(platform, pages, span.pages()?, span.page_size)?;
+        self.before_map = region.key as u8;
+        region.set_generation(self.before_map.wrapping_add(1));
+        region.address = span.address;
         let registration = FastRegistration {
             address: span.address,
             length: span.length,
-            page_list: list.address().0,
+            page_list: region.list.address().0,
             page_size: span.page_size,
             access: access.to_control(),
         };
-        Ok(KeyRequest::fast_register(id, *key, registration))
+        Ok(KeyRequest::fast_register(id, region.key, registration))
+    }
+
+    /// Takes back the key of the last [`map`](Self::map), whose request was refused
+    /// or [discarded](crate::Qp::discard_sends) and will not be staged again.
+    /// The next `map` then uses that key, and no stale one comes round early.
+    pub fn undo_map(&mut self) {
+        self.region.set_generation(self.before_map);
     }
 
     /// The request that makes the key invalid again.
@@ -266,10 +288,14 @@ impl<C: ControlPlane> FastRegion<'_, C> {
 
     /// Takes the key from the card, whether it is valid or not.
     pub fn destroy(self) -> Result<(), Refused<Self, C::Error>> {
-        self.0
+        let Self { region, before_map } = self;
+        region
             .destroy()
             .map_err(|Refused { object, error }| Refused {
-                object: Self(object),
+                object: Self {
+                    region: object,
+                    before_map,
+                },
                 error,
             })
     }
@@ -279,6 +305,6 @@ impl<'a, C: ControlPlane> Deref for FastRegion<'a, C> {
     type Target = Region<'a, C, ()>;
 
     fn deref(&self) -> &Self::Target {
-        &self.0
+        &self.region
     }
 }

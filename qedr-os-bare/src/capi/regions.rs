@@ -110,7 +110,7 @@ unsafe fn post_key(handle: &mut PairHandle, request: KeyRequest, flags: u8) -> O
 
 /// Posts a request that puts `count` pages behind a new key of a fast region. The
 /// queue pair must be privileged, and the invalidation of the last key must have completed.
-/// The region may have a new key, which is not valid, even if the request is refused.
+/// The region goes through 256 keys in turn, and a request that is refused spends none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qedr_post_fast_register(
     qp: Option<&mut PairHandle>,
@@ -128,11 +128,8 @@ pub unsafe extern "C" fn qedr_post_fast_register(
         };
         // SAFETY: the caller vouches for the list, for the pages in it, and that the last key is dead.
         unsafe {
-            post_key(
-                qp,
-                region.map(id, span, array(pages, count)?.iter().copied(), access)?,
-                flags,
-            )
+            let request = region.map(id, span, array(pages, count)?.iter().copied(), access)?;
+            post_key(qp, request, flags).inspect_err(|_| region.undo_map())
         }
     })
 }

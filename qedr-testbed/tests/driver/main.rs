@@ -1,6 +1,7 @@
 //! The bare-metal driver on the model. `Testbed::run` fails on any finding of the checker.
 
 mod dpm;
+mod keys;
 mod lifecycle;
 mod memory;
 mod notifications;

@@ -7,7 +7,7 @@ use qedr_testbed::{Endpoint, Fault, Testbed};
 
 use crate::{Outcome, PAGE, plain_testbed, post_sges, testbed};
 
-fn span(address: u64, length: usize, page_size: usize) -> Span {
+pub fn span(address: u64, length: usize, page_size: usize) -> Span {
     Span {
         address,
         length: length as u64,
@@ -16,7 +16,13 @@ fn span(address: u64, length: usize, page_size: usize) -> Span {
 }
 
 /// Writes the message `seed` to the peer.
-fn write(testbed: &Testbed, near: &mut Endpoint, to: Remote, length: usize, seed: u64) -> Outcome {
+pub fn write(
+    testbed: &Testbed,
+    near: &mut Endpoint,
+    to: Remote,
+    length: usize,
+    seed: u64,
+) -> Outcome {
     near.fill(0, length, seed)?;
     let sge = near.region.sge(0, length as u32);
     post_sges(near, seed, Operation::write(to), &[sge])?;
@@ -28,7 +34,7 @@ fn message(length: usize, seed: u64) -> Vec<u8> {
     (0..length).map(|at| Endpoint::pattern(seed, at)).collect()
 }
 
-fn is_denied(outcome: Outcome) -> bool {
+pub fn is_denied(outcome: Outcome) -> bool {
     matches!(
         outcome,
         Err(Fault::Completion(Failure::Requester(
@@ -275,24 +281,6 @@ fn an_ordinary_queue_pair_has_no_privileges_and_some_hosts_no_atomics() -> Outco
     assert_eq!(
         status,
         Some(Err(Failure::Requester(RequesterStatus::LOCAL_PROTECTION)))
-    );
-    Ok(())
-}
-
-#[test]
-fn a_fast_regions_last_key_does_not_open_the_next_region_in_its_slot() -> Outcome {
-    let testbed = plain_testbed();
-    let [device, _] = &testbed.open()?;
-    let pd = device.create_pd()?;
-    let mut fast = device.create_fast_region(pd, 1)?;
-    // SAFETY: the request is never posted.
-    let _ = unsafe { fast.map(1, span(0, 1, PAGE), [BusAddress(0)], Access::ALL) }?;
-    let stale = fast.key();
-    fast.destroy()?;
-    // The card may give the slot out again at once, so the low byte must differ.
-    assert_ne!(
-        device.create_region(pd, 1, Access::ALL)?.key() as u8,
-        stale as u8
     );
     Ok(())
 }

@@ -123,6 +123,34 @@ static void fast_registration(void)
     TRY(qedr_region_destroy(region));
 }
 
+/* Two regions take turns, and each registration is first refused by an ordinary queue pair. */
+static void every_key_in_turn(void)
+{
+    enum { REGIONS = 2, KEYS = 256 };
+    const qedr_qp_settings settings = qedr_qp_defaults(far.pd);
+    qedr_region *regions[REGIONS];
+    bool seen[REGIONS][KEYS] = {0};
+    qedr_qp *ordinary;
+    TRY(qedr_qp_create(far.device, &settings, far.cq, far.cq, NULL, &ordinary));
+    for (int i = 0; i < REGIONS; i++)
+        TRY(qedr_region_create_fast(far.device, far.pd, 1, &regions[i]));
+    for (int turn = 0; turn < REGIONS * KEYS; turn++) {
+        qedr_region *region = regions[turn % REGIONS];
+        const uint32_t before = qedr_region_key(region);
+        CHECK(qedr_post_fast_register(ordinary, 1, 0, region, DATA_SPAN, &far.data_bus, 1, 0) != QEDR_STATUS_OK);
+        CHECK(qedr_region_key(region) == before);
+        TRY(qedr_post_fast_register(far.qp, 1, 0, region, DATA_SPAN, &far.data_bus, 1, QEDR_ACCESS_ALL));
+        const uint32_t key = qedr_region_key(region);
+        CHECK(!seen[turn % REGIONS][key % KEYS]);
+        seen[turn % REGIONS][key % KEYS] = true;
+        TRY(qedr_post_invalidate(far.qp, 2, QEDR_FLAG_SIGNALED, key));
+        CHECK(next(&far).status == 0);
+    }
+    for (int i = 0; i < REGIONS; i++)
+        TRY(qedr_region_destroy(regions[i]));
+    TRY(qedr_qp_destroy(ordinary));
+}
+
 static void refused_requests(void)
 {
     const struct {
@@ -206,6 +234,7 @@ int main(void)
     shared_queue(&domain);
     CHECK(cards_dealloc_xrcd(far.ops.context, domain) == 0);
     fast_registration();
+    every_key_in_turn();
     refused_commands();
     refused_requests();
     full_queue_and_flush();

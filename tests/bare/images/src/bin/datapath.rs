@@ -52,6 +52,7 @@ fn memory() {
         Region::<OpaqueCard>::destroy[_];
         Device::create_fast_region[_, _, _];
         FastRegion::<OpaqueCard>::map[_, _, _, Pages, _];
+        FastRegion::<OpaqueCard>::undo_map[_];
         FastRegion::<OpaqueCard>::invalidate[_, _];
         FastRegion::<OpaqueCard>::destroy[_];
     }
