@@ -150,6 +150,16 @@ impl Completion {
         }
     }
 
+    /// A shared receive whose queue pair has gone, and whose number may be another's by now.
+    pub(crate) fn of_orphan(id: u64) -> Self {
+        Self {
+            id,
+            opcode: Opcode::Receive,
+            status: ResponderStatus::FLUSHED.0,
+            ..Self::default()
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn through_xrc_srq(self, srq_number: Option<u16>) -> Self {
         Self { srq_number, ..self }
@@ -162,7 +172,8 @@ impl Completion {
     }
 
     /// The queue pair's number. For an XRC receive, it is the low word of the
-    /// handle in the CQE, which under Linux is 0.
+    /// handle in the CQE, which under Linux is 0. It is 0 for an
+    /// [orphan](crate::CompletionQueue::report_orphans) too.
     #[inline(always)]
     pub const fn qp_number(&self) -> u32 {
         self.qp_number

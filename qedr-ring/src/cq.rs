@@ -1,20 +1,18 @@
 //! A completion queue: its set-up, its doorbell, and the queues that come and go.
 
 mod poll;
+mod reader;
+mod stale;
 mod table;
 mod watch;
 
-use qedr_hsi::{ArmFlags, CqeType};
-
-pub(crate) use self::poll::Step;
+use self::reader::Reader;
 pub use self::table::{Entry, Key, QpHandle, Table};
 use self::table::{Registry, Role};
 pub use self::watch::CqWatch;
-use crate::dma::{CqeCursor, CqeRing};
-use crate::doorbell::CqBell;
-use crate::{Doorbell, Hal, ReceiveCompleter, Resource, SendCompleter, SetupError, SrqCompleter};
-
-const UNARMED: ArmFlags = ArmFlags::new();
+use crate::{
+    CqShape, Doorbell, Hal, ReceiveCompleter, Resource, SendCompleter, SetupError, SrqCompleter,
+};
 
 /// Which completion raises the next event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,20 +26,14 @@ pub enum Arm {
 }
 
 /// A completion queue. It owns the completing halves of the queues that it serves.
+///
+/// It cannot overflow while its [depth](Self::depth) is at least the number of requests
+/// that are posted and not yet polled, whichever threads post and poll.
 pub struct CompletionQueue<'a, H: Hal, T> {
-    bell: CqBell<H>,
-    ring: CqeRing<H::Pages>,
+    reader: Reader<H>,
     registry: Registry<'a, T>,
-    /// The next entry to read.
-    cursor: CqeCursor,
-    /// Entries consumed so far, which is the position of the next.
-    consumed: u64,
-    /// What `consumed` was at the last doorbell.
-    acknowledged: u64,
-    /// Entries that may stay consumed without a doorbell, while more are waiting.
-    slack: u32,
-    armed: ArmFlags,
     bad_cqes: u64,
+    reports_orphans: bool,
 }
 
 impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
@@ -49,39 +41,38 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// and must have been all zeros then.
     pub fn new(hal: H, pages: H::Pages, table: T, doorbell: Doorbell) -> Result<Self, SetupError> {
         Ok(Self {
-            bell: CqBell::new(hal, doorbell)?,
-            ring: CqeRing::new(pages)?,
+            reader: Reader::new(hal, pages, doorbell)?,
             registry: Registry::new(table),
-            cursor: CqeCursor::START,
-            consumed: 0,
-            acknowledged: 0,
-            slack: 0,
-            armed: UNARMED,
             bad_cqes: 0,
+            reports_orphans: false,
         })
     }
 
     /// CQEs that can wait in the queue.
     pub fn depth(&self) -> u32 {
-        self.capacity().wrapping_sub(self.slack)
-    }
-
-    /// The card keeps one entry of the ring empty.
-    fn capacity(&self) -> u32 {
-        self.ring.len().wrapping_sub(1)
+        self.reader.capacity().wrapping_sub(self.reader.slack())
     }
 
     /// Says how many CQEs must be able to wait. At first it is all that the ring holds.
     ///
-    /// Rings are whole pages, so most have room to spare. Up to 32 such entries are
-    /// then used to save doorbells: a poll that leaves CQEs waiting rings none until
-    /// that many have been consumed.
+    /// Up to [`CqShape::SPARE`] further entries are then used to save doorbells: a poll
+    /// that leaves CQEs waiting rings none until that many have been consumed.
+    ///
+    /// A ring that has no entry to spare, beyond either this depth or all that its
+    /// queues hold, takes a doorbell for every CQE.
     pub fn require_depth(&mut self, depth: u32) -> Result<(), SetupError> {
-        const MAX_SLACK: u32 = 32;
-        let depth = SetupError::at_most(Resource::Depth, depth, self.capacity())?;
-        self.slack = self.capacity().wrapping_sub(depth).min(MAX_SLACK);
+        let capacity = self.reader.capacity();
+        let depth = SetupError::at_most(Resource::Depth, depth, capacity)?;
+        let slack = capacity.wrapping_sub(depth).min(CqShape::SPARE);
+        self.reader.budget(slack, self.registry.requests());
         self.acknowledge();
         Ok(())
+    }
+
+    /// Follows a change in the requests that the attached queues hold.
+    fn count_spare(&mut self) {
+        self.reader
+            .budget(self.reader.slack(), self.registry.requests());
     }
 
     /// How many CQEs polls have reported as [bad](crate::BadCqe).
@@ -89,35 +80,40 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.bad_cqes
     }
 
-    /// Asks for one event. Poll afterwards, since a completion may have come just before.
+    /// Asks for an event. Poll afterwards, since a completion may have come just before.
+    ///
+    /// Each doorbell asks again, in case this one is dropped, until the event has
+    /// [arrived](Self::event_arrived). So one arm can give several events, and until
+    /// then a narrower arm leaves a wider one in force.
     pub fn arm(&mut self, on: Arm) {
-        self.armed = match on {
-            Arm::Any => const { UNARMED.with_any(true) },
-            Arm::Solicited => const { UNARMED.with_solicited(true) },
-        };
-        self.replay_doorbell();
+        self.reader.arm(on);
     }
 
-    /// Notes that the event has come. Until then each doorbell asks for it again.
-    #[inline(always)]
+    /// Notes that an event has come. That ends the arm, unless no CQE has been
+    /// written since it: then the event is an older one.
     pub fn event_arrived(&mut self) {
-        self.armed = UNARMED;
+        self.reader.event_arrived();
+    }
+
+    /// Stops doorbells from asking for an event. The card may still give one.
+    #[inline(always)]
+    pub fn disarm(&mut self) {
+        self.reader.disarm();
     }
 
     /// Rings the last doorbell again, after the card has reported dropping some.
     #[inline(always)]
     pub fn replay_doorbell(&mut self) {
-        self.acknowledged = self.consumed;
-        self.bell.ring(self.consumed as u32, self.armed);
+        self.reader.ring_doorbell();
     }
 
     /// Sets a place aside for a queue that is about to be created. An `attach`
     /// method fills it; given any other key, that fails and drops the completer.
     pub fn reserve(&mut self) -> Result<Key, SetupError> {
         let key = self.registry.reserve().ok_or(SetupError::TableFull)?;
-        if self.registry.starts_over(key) {
+        if let Some(entry) = self.registry.starting_over(key) {
             // A CQE that still waits could carry a key that is about to come round again.
-            self.invalidate_pending(key)?;
+            entry.start_at(self.reader.end());
         }
         Ok(key)
     }
@@ -163,7 +159,9 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Serves a shared receive queue. Leave it attached until it is destroyed, so
     /// that a late CQE of a destroyed queue pair can still give its slot back.
     pub fn attach_srq(&mut self, key: Key, completer: SrqCompleter<'a>) -> Result<(), SetupError> {
-        self.registry.fill_srq(key, completer)
+        self.registry.fill_srq(key, completer)?;
+        self.count_spare();
+        Ok(())
     }
 
     fn attach_qp(
@@ -175,61 +173,22 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     ) -> Result<(), SetupError> {
         let entry = self.registry.fill(key.ok_or(SetupError::WrongKey)?, role)?;
         entry.set_handle(handle.to_bits());
-        if entry.valid_from <= self.consumed {
+        if entry.valid_from <= self.reader.position() {
             entry.current_handle = entry.handle;
         }
         entry.qp_number = qp_number;
+        self.count_spare();
         Ok(())
     }
 
-    /// Frees a key, once the card has destroyed its queue. The queue's CQEs,
-    /// those waiting and any still to come, are passed over in silence.
+    /// Frees a key, once the card has destroyed its queue. The queue's waiting CQEs
+    /// are taken out of the ring, and any still to come are passed over in silence.
+    /// For those of shared receives, see [`report_orphans`](Self::report_orphans).
     pub fn detach(&mut self, key: Key) -> Result<(), SetupError> {
-        let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
-        if matches!(entry.role, Role::SrqUser { .. }) {
-            self.invalidate_pending(key)?;
-        }
         self.registry.free(key)?;
-        self.consume_stale();
+        self.remove_stale();
+        self.count_spare();
         Ok(())
-    }
-
-    /// Follows a queue pair that uses a shared receive queue to the reset state:
-    /// forgets the CQEs that wait for its receive `key`, and gives back their slots.
-    pub fn discard_pending(&mut self, key: Key) -> Result<(), SetupError> {
-        match self.registry.find(key.bits()) {
-            Some(Entry {
-                role: Role::SrqUser { .. },
-                ..
-            }) => self.note_reset(key),
-            _ => Err(SetupError::WrongKey),
-        }
-    }
-
-    pub(crate) fn note_reset(&mut self, key: Key) -> Result<(), SetupError> {
-        self.invalidate_pending(key)?.was_reset = true;
-        self.consume_stale();
-        Ok(())
-    }
-
-    /// Makes the waiting CQEs stale for `key`, and frees the shared receives that they hold.
-    fn invalidate_pending(&mut self, key: Key) -> Result<&mut Entry<'a>, SetupError> {
-        let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
-        let srq_user = matches!(entry.role, Role::SrqUser { .. }).then_some(entry.handle);
-        let (mut cursor, mut position) = (self.cursor, self.consumed);
-        // SAFETY: the cursor only ever comes from this ring. A lap on, its toggle is wrong.
-        while let Some(entry) = unsafe { self.ring.read(self.bell.hal(), cursor) } {
-            let cqe = entry.whole();
-            if srq_user == Some(cqe.qp_handle.get()) && cqe.flags.kind() == CqeType::Srq {
-                self.registry.reclaim(cqe.responder().srq_id_echo.get());
-            }
-            self.ring.advance(&mut cursor);
-            position = position.wrapping_add(1);
-        }
-        let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
-        entry.valid_from = position;
-        entry.set_handle(entry.handle);
-        Ok(entry)
     }
 
     pub(crate) fn send_completer(

@@ -219,9 +219,19 @@ impl<P: Pages> CqeRing<P> {
         }
     }
 
+    /// The place that is `distance` after `cursor`, if that is less than a lap.
+    pub(crate) fn ahead(&self, cursor: CqeCursor, distance: u32) -> Option<CqeCursor> {
+        let index = cursor.index.wrapping_add(distance);
+        let wrapped = index.checked_sub(self.len);
+        (distance < self.len).then(|| CqeCursor {
+            index: wrapped.unwrap_or(index),
+            toggle: cursor.toggle != wrapped.is_some(),
+        })
+    }
+
     /// # Safety
     ///
-    /// `cursor` is [`CqeCursor::START`], or was moved only by this ring's [`advance`](Self::advance).
+    /// `cursor` is [`CqeCursor::START`], or was moved only by this ring's methods.
     #[inline(always)]
     pub(crate) unsafe fn entry(&self, cursor: CqeCursor) -> NonNull<u8> {
         // SAFETY: such a cursor's index is less than the length.
@@ -266,6 +276,22 @@ impl<P: Pages> CqeRing<P> {
             handle,
             tail,
         })
+    }
+
+    /// Puts `cqe` in the place of an entry that the card has written, and does not have back.
+    ///
+    /// # Safety
+    ///
+    /// As for [`entry`](Self::entry).
+    pub(crate) unsafe fn write(&self, hal: &impl Hal, cursor: CqeCursor, mut cqe: Cqe) {
+        cqe.flags = cqe.flags.with_toggle(cursor.toggle);
+        let words: [u64; 4] = zerocopy::transmute!(cqe);
+        // SAFETY: by the caller's promise, this is a whole and aligned CQE in live pages.
+        unsafe {
+            let entry = self.entry(cursor);
+            entry.cast().write_volatile(words);
+            hal.clean_cache(entry, CQE_SIZE);
+        }
     }
 }
 

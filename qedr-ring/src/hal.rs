@@ -61,11 +61,22 @@ pub unsafe trait Hal {
         barrier::from_device();
     }
 
-    /// The CPU wrote these bytes for the card. Where DMA is not coherent, clean the cache.
+    /// The bytes that [`clean_cache`](Self::clean_cache) may write back at a time: a
+    /// power of two up to 4,096, or 1 where DMA is coherent.
+    ///
+    /// A destroyed queue's CQEs are taken out of the ring only in lines that the card
+    /// has finished with. So a completion queue needs up to two lines of entries more
+    /// than its queues do. The default suits any CPU.
+    fn cache_line_size(&self) -> usize {
+        128
+    }
+
+    /// The CPU wrote these bytes. Where DMA is not coherent, clean the cache.
     ///
     /// # Safety
     ///
-    /// The bytes lie in live [`Pages`](Self::Pages), which the card only reads.
+    /// The bytes lie in live [`Pages`](Self::Pages), and the card is not writing their
+    /// [lines](Self::cache_line_size).
     #[inline(always)]
     unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         #[expect(deprecated, reason = "an implementer may have only that hook")]
@@ -76,7 +87,8 @@ pub unsafe trait Hal {
     ///
     /// # Safety
     ///
-    /// The bytes lie in live [`Pages`](Self::Pages), which only the card writes.
+    /// The bytes lie in live [`Pages`](Self::Pages), and whatever the CPU wrote in their
+    /// lines has been cleaned.
     #[inline(always)]
     unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
         #[expect(deprecated, reason = "an implementer may have only that hook")]

@@ -5,7 +5,6 @@ use qedr_hsi::{FlagsDoorbell, ResponderCqe, ResponderStatus, RqSge, RqSgeFlags};
 use zerocopy::little_endian::U32;
 
 use crate::chain::Path;
-use crate::cq::Step;
 use crate::dma::ElementRing;
 use crate::doorbell::check_offset;
 use crate::shadow::Consumer;
@@ -252,6 +251,10 @@ fn rq_sge(sge: &Sge, count: u8) -> RqSge {
 pub struct ReceiveCompleter<'a>(Consumer<'a, ()>);
 
 impl ReceiveCompleter<'_> {
+    pub(crate) fn slots(&self) -> u32 {
+        self.0.slots()
+    }
+
     pub(crate) fn completed(&self) -> u32 {
         self.0.completed()
     }
@@ -262,22 +265,26 @@ impl ReceiveCompleter<'_> {
         Some(self.0.oldest(1)?.take(0)?.id)
     }
 
-    /// Works through any `cqe` as far as its next completion, if it has one.
+    /// Works through any `cqe` as far as its next completion, if it has one. It calls
+    /// `consume` before it frees the CQE's last request.
     #[inline]
-    pub(crate) fn complete(&mut self, cqe: ResponderCqe, qp_number: u32) -> Result<Step, BadCqe> {
+    pub(crate) fn complete(
+        &mut self,
+        cqe: ResponderCqe,
+        qp_number: u32,
+        consume: impl FnOnce(),
+    ) -> Result<Option<Completion>, BadCqe> {
         let finished = if cqe.status == ResponderStatus::FLUSHED {
             self.0.up_to(cqe.rq_consumer_or_srq.get())
         } else {
             self.0.oldest(1)
         };
         let finished = finished.ok_or(BadCqe::NotOutstanding)?;
-        let is_last = finished.len() <= 1;
-        let completion = finished
+        if finished.len() <= 1 {
+            consume();
+        }
+        Ok(finished
             .take(0)
-            .map(|slot| Completion::of_receive(slot.id, qp_number, cqe));
-        Ok(Step {
-            completion,
-            is_last,
-        })
+            .map(|slot| Completion::of_receive(slot.id, qp_number, cqe)))
     }
 }

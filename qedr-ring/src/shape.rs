@@ -187,7 +187,15 @@ impl SrqShape {
     }
 
     /// 4 KiB pages for the ring. The producer counters need one more.
+    ///
+    /// Every request has room for four SGEs, as in rdma-core's `qelr_create_srq_buffers`.
+    /// That is the vendor's margin against overwriting a WQE that firmware still reads.
     pub const fn pages(self) -> u32 {
+        ring_pages(self.depth(), MAX_SGES as u32 + srq::HEADER_ELEMENTS)
+    }
+
+    /// The pages that hold the requests with no margin.
+    pub(crate) const fn least_pages(self) -> u32 {
         ring_pages(self.depth(), self.sges().wrapping_add(srq::HEADER_ELEMENTS))
     }
 
@@ -205,6 +213,10 @@ pub struct CqShape {
 }
 
 impl CqShape {
+    /// The entries to ask for beyond the depth, for polls to
+    /// [save doorbells](crate::CompletionQueue::require_depth) with.
+    pub const SPARE: u32 = 32;
+
     /// A queue for at least `depth` completions.
     pub const fn new(depth: u32) -> Result<Self, SetupError> {
         // The card keeps one entry of the ring empty.

@@ -4,9 +4,10 @@
 //! number of completion queues. So each has a slot of its own, and the id in
 //! its WQE is a ticket for that slot. A ticket is good once.
 //!
-//! Like the vendor's drivers, this one takes it that firmware copies a WQE when
-//! it starts on it. The WQEs that it still needs are then the newest, and fit in
-//! the ring if all the outstanding ones together do.
+//! Firmware may read a WQE again while a long message arrives, and meanwhile later
+//! requests complete and are replaced. Nothing tells the driver when it has done. So,
+//! like the vendor's, the ring has [room](SrqShape::pages) for every request to be of
+//! the longest kind, which leaves a shorter one alone for that much longer.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -143,7 +144,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         identity: SrqIdentity,
     ) -> Result<Self, SetupError> {
         Ok(Self {
-            chain: Chain::new(ElementRing::new(pages, shape.pages())?),
+            chain: Chain::new(ElementRing::new(pages, shape.least_pages())?),
             producers: ProducerPage::new(&hal, producers)?,
             slots: Slots::new(shadow, slot_count(shape.depth()))?,
             hal,
@@ -153,7 +154,6 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             elements: 0,
             request_limit: 0,
             element_limit: 0,
-
             depth: shape.depth(),
         })
     }
@@ -173,6 +173,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             slots: self.slots,
             identity: self.identity,
             is_first,
+            withheld: Load::default(),
         }
     }
 
@@ -330,6 +331,8 @@ pub struct SrqCompleter<'a> {
     slots: Slots<'a>,
     identity: SrqIdentity,
     is_first: bool,
+    /// Requests that are over, and whose room the poster must not have yet.
+    withheld: Load,
 }
 
 /// The part of an echoed id that names the queue. For XRC, it is the queue's key.
@@ -344,22 +347,53 @@ impl SrqCompleter<'_> {
         self.identity.xrc_number
     }
 
-    /// Frees the request whose WQE had the id `echo`, and returns the caller's id for it.
+    /// The depth, rounded up to a power of two.
+    pub(crate) fn most_requests(&self) -> u32 {
+        self.slots.slots() / slot_count(1)
+    }
+
+    /// Whether the request whose WQE had the id `echo` is outstanding.
     #[inline(always)]
-    pub(crate) fn redeem(&mut self, echo: u64) -> Option<u64> {
+    pub(crate) fn holds(&self, echo: u64) -> bool {
         let ticket = echo as u32;
-        if tag_of(echo) != self.identity.tag || ticket & TICKET == 0 {
+        tag_of(echo) == self.identity.tag
+            && ticket & TICKET != 0
+            && self.slots.slot(ticket).state.load(Acquire) == ticket
+    }
+
+    /// Frees the request whose WQE had the id `echo`, and returns the caller's id for
+    /// it. It calls `consume` before the poster can replace the request.
+    #[inline(always)]
+    pub(crate) fn redeem(&mut self, echo: u64, consume: impl FnOnce()) -> Option<u64> {
+        let (id, load) = self.take(echo)?;
+        consume();
+        self.release(load);
+        Some(id)
+    }
+
+    /// Like [`redeem`](Self::redeem), but the poster gets the room only at
+    /// [`release_withheld`](Self::release_withheld).
+    pub(crate) fn withhold(&mut self, echo: u64) -> Option<u64> {
+        let (id, load) = self.take(echo)?;
+        self.withheld.0 = self.withheld.0.wrapping_add(load.0);
+        Some(id)
+    }
+
+    pub(crate) fn release_withheld(&mut self) {
+        let load = core::mem::take(&mut self.withheld);
+        self.release(load);
+    }
+
+    #[inline(always)]
+    fn take(&mut self, echo: u64) -> Option<(u64, Load)> {
+        let (slots, ticket) = (self.slots, echo as u32);
+        if !self.holds(echo) {
             return None;
         }
-        let slots = self.slots;
-        let (slot, counters) = (slots.slot(ticket), slots.counters());
-        if slot.state.load(Acquire) != ticket {
-            return None;
-        }
+        let slot = slots.slot(ticket);
         let id = u64::from(slot.id_high.load(Relaxed)) << u32::BITS
             | u64::from(slot.id_low.load(Relaxed));
-        let Load(load) = Load::new(1, (ticket & !TICKET) >> TICKET_SGE_SHIFT);
-        if counters.completers.load(Relaxed) == 1 {
+        if slots.counters().completers.load(Relaxed) == 1 {
             slot.state.store(FREE, Release);
         } else {
             // A bad CQE may bring the same ticket to two completion queues at once.
@@ -367,6 +401,12 @@ impl SrqCompleter<'_> {
                 .compare_exchange(ticket, FREE, Release, Relaxed)
                 .ok()?;
         }
+        Some((id, Load::new(1, (ticket & !TICKET) >> TICKET_SGE_SHIFT)))
+    }
+
+    #[inline(always)]
+    fn release(&mut self, Load(load): Load) {
+        let counters = self.slots.counters();
         if self.is_first {
             counters
                 .by_first
@@ -374,6 +414,5 @@ impl SrqCompleter<'_> {
         } else {
             counters.by_others.fetch_add(load, Release);
         }
-        Some(id)
     }
 }

@@ -110,6 +110,10 @@ impl<'a, C: Default, S: Default> SharedRing<'a, C, S> {
         Ok(ring)
     }
 
+    pub(crate) fn slots(&self) -> u32 {
+        self.mask.wrapping_add(1)
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         self.counters == other.counters
     }

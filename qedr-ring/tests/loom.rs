@@ -182,3 +182,63 @@ fn a_second_completer_may_join_while_the_first_is_polling() {
         assert_eq!(srq.queue.outstanding(), 0);
     });
 }
+
+/// A completion queue that has exactly `spare` entries which no request can need.
+fn cq_with_spare(rig: &'static Rig, spare: u32) -> Cq<'static> {
+    let mut cq = rig.cq(1);
+    cq.queue.require_depth(127 - spare).unwrap();
+    rig.receiver(&mut cq, 128);
+    cq
+}
+
+/// Replaces `count` requests. The card must have an entry for each as soon as it is posted.
+fn refill(rig: &Rig, spare: u32, count: u32, mut post: impl FnMut() -> Result<(), PostError>) {
+    for posted in 1..=count {
+        when_free(&mut post);
+        assert!(posted <= rig.bus.acknowledged() + spare, "the CQ overflows");
+    }
+}
+
+#[test]
+fn a_cq_has_room_for_a_receive_or_a_send_as_soon_as_it_can_be_posted() {
+    fn with(rig: &'static Rig, spare: u32, is_send: bool) {
+        let mut cq = cq_with_spare(rig, spare);
+        let (mut sq, mut rq) = (rig.sender(&mut cq, 2), rig.receiver(&mut cq, 2));
+        for id in 1..=2 {
+            sq.send(id).and(rq.post(id, &[])).unwrap();
+            cq.write(match is_send {
+                true => Cqe::sent(sq.handle, id as u16),
+                false => Cqe::received(rq.handle),
+            });
+        }
+        let poller = thread::spawn(move || cq.ids());
+        let post = || if is_send { sq.send(0) } else { rq.post(0, &[]) };
+        refill(rig, spare, 2, post);
+        assert_eq!(poller.join().unwrap(), Ok(vec![1, 2]));
+    }
+    model(|rig| with(rig, 0, false));
+    model(|rig| with(rig, 1, false));
+    model(|rig| with(rig, 0, true));
+    model(|rig| with(rig, 1, true));
+}
+
+#[test]
+fn a_cq_has_room_for_a_shared_receive_whether_the_last_was_polled_or_orphaned() {
+    fn with(rig: &'static Rig, is_destroyed: bool) {
+        let mut cq = cq_with_spare(rig, 0);
+        let mut srq = rig.srq(SrqShape::new(1, 1).unwrap(), SrqIdentity::basic(1));
+        let key = cq.attach_srq(&mut srq);
+        let user = cq.srq_user(key);
+        cq.write(Cqe::shared(user, srq.post(1, &[]).unwrap()));
+        let other = thread::spawn(move || {
+            if is_destroyed {
+                cq.queue.detach(user.receive().unwrap()).unwrap();
+            }
+            cq.ids().unwrap().len()
+        });
+        refill(rig, 0, 1, || srq.post(2, &[]).map(drop));
+        assert_eq!(other.join().unwrap(), usize::from(!is_destroyed));
+    }
+    model(|rig| with(rig, false));
+    model(|rig| with(rig, true));
+}

@@ -2,30 +2,17 @@
 
 use qedr_hsi::{Cqe, CqeType, ResponderCqe, ResponderStatus};
 
-use super::table::{Role, receive_key_of, send_key_of};
+use super::stale::{is_flush, shared_echo};
+use super::table::{Role, key_of, receive_key_of, send_key_of};
 use crate::dma::WrittenCqe;
-use crate::{BadCqe, Completion, CompletionQueue, Entry, Hal, Table, srq};
-
-/// One step through a CQE, which can finish many requests.
-pub(crate) struct Step {
-    pub(crate) completion: Option<Completion>,
-    /// The CQE has no more to give.
-    pub(crate) is_last: bool,
-}
-
-/// The key that a CQE names its queue by.
-#[inline(always)]
-fn key_of(cqe: Cqe) -> u32 {
-    match cqe.flags.kind() {
-        CqeType::Requester => send_key_of(cqe.qp_handle.get()),
-        CqeType::Rq | CqeType::Srq => receive_key_of(cqe.qp_handle.get()),
-        CqeType::XrcSrq => srq::tag_of(cqe.responder().srq_id_echo.get()),
-    }
-}
+use crate::{BadCqe, Completion, CompletionQueue, Hal, Table};
 
 impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
-    /// Gives `deliver` up to `limit` completions, and returns how many. It rings
-    /// at most one doorbell, and none unless a CQE has been consumed.
+    /// Gives `deliver` up to `limit` completions, and returns how many. Each request's
+    /// place in its queue is free by then, and the card has room for its successor.
+    ///
+    /// It rings no doorbell unless a CQE has been consumed, and only one while the
+    /// ring has [entries to spare](Self::require_depth).
     ///
     /// A bad CQE ends the poll. If completions came before it they are returned,
     /// and the next poll reports the error. Either way the poll after that
@@ -37,9 +24,8 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         result
     }
 
-    /// Like [`poll`](Self::poll), but rings no doorbell, so that several polls can
-    /// share one. The card cannot reuse the entries until
-    /// [`acknowledge`](Self::acknowledge) is called.
+    /// Like [`poll`](Self::poll), but leaves the last doorbell to
+    /// [`acknowledge`](Self::acknowledge), so that several polls can share it.
     #[inline(always)]
     pub fn poll_quietly(
         &mut self,
@@ -48,7 +34,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     ) -> Result<usize, BadCqe> {
         let mut delivered = 0;
         while delivered < limit
-            && let Some(cqe) = self.peek()
+            && let Some(cqe) = self.reader.peek()
         {
             if self.complete_quickly(cqe, true, &mut deliver).is_none() {
                 core::hint::cold_path();
@@ -69,7 +55,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// changed nothing and left the next CQE to a poll.
     #[inline(always)]
     pub fn try_poll_one(&mut self, mut deliver: impl FnMut(Completion)) -> Option<usize> {
-        let Some(entry) = self.peek() else {
+        let Some(entry) = self.reader.peek() else {
             return Some(0);
         };
         // Shared receives take more registers than a caller has without saving some.
@@ -81,27 +67,11 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// [could need them](Self::require_depth).
     #[inline(always)]
     pub fn acknowledge(&mut self) {
-        let owed = self.consumed.wrapping_sub(self.acknowledged);
-        // SAFETY: the cursor only ever comes from this ring.
-        let more_waiting = || unsafe { self.ring.is_written(self.bell.hal(), self.cursor) };
-        if owed > self.slack.into() || (owed != 0 && !more_waiting()) {
-            self.replay_doorbell();
-        }
+        self.reader.acknowledge();
     }
 
-    #[inline(always)]
-    fn peek(&self) -> Option<WrittenCqe> {
-        // SAFETY: the cursor only ever comes from this ring.
-        unsafe { self.ring.read(self.bell.hal(), self.cursor) }
-    }
-
-    #[inline(always)]
-    fn consume(&mut self) {
-        self.ring.advance(&mut self.cursor);
-        self.consumed = self.consumed.wrapping_add(1);
-    }
-
-    /// Handles a CQE that succeeded and gives one completion, and leaves any other alone.
+    /// Handles a CQE that succeeded, gives one completion and needs no doorbell, and
+    /// leaves any other alone.
     ///
     /// Each arm delivers for itself, so that `deliver` is compiled for that kind of
     /// completion. The CQE is consumed first, in case `deliver` unwinds.
@@ -112,6 +82,9 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         shared_too: bool,
         deliver: &mut impl FnMut(Completion),
     ) -> Option<()> {
+        if !self.reader.has_spare() {
+            return None;
+        }
         let cqe = entry.common();
         let handle = cqe.qp_handle.get();
         if cqe.is_success_of(CqeType::Requester) {
@@ -120,7 +93,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
                 return None;
             };
             let completion = completer.complete_quickly(entry.whole().requester(), qp.qp_number)?;
-            self.consume();
+            self.reader.advance();
             deliver(completion);
             return Some(());
         }
@@ -135,11 +108,11 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
                     self.registry.find_srq(srq.bits())?,
                     entry.whole().responder(),
                 );
-                (completer.redeem(cqe.srq_id_echo.get())?, cqe)
+                (completer.redeem(cqe.srq_id_echo.get(), || ())?, cqe)
             }
             _ => return None,
         };
-        self.consume();
+        self.reader.advance();
         deliver(Completion::of_receive(
             id,
             qp_number,
@@ -157,48 +130,45 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// It reads the entry again, so that the quick path need not keep its copy in memory.
     #[inline(never)]
     fn step(&mut self, reported: bool) -> Result<Option<Completion>, BadCqe> {
-        let Some(cqe) = self.peek().map(WrittenCqe::whole) else {
+        let Some(cqe) = self.reader.peek().map(WrittenCqe::whole) else {
             return Ok(None);
         };
         match self.complete(cqe) {
-            Ok(step) => {
-                if step.is_last {
-                    self.consume();
-                }
-                Ok(step.completion)
-            }
-            Err(_) if self.is_stale(cqe) || self.may_be_late(cqe) => {
-                self.consume_unwanted(cqe);
-                Ok(None)
-            }
-            Err(fault) => {
-                if reported {
-                    #[cfg(all(feature = "defmt", target_os = "none"))]
-                    defmt::warn!("passing over a bad CQE: {}: {}", fault, cqe);
-                    self.bad_cqes = self.bad_cqes.saturating_add(1);
-                    self.consume();
-                }
+            Err(_) if self.is_stale(cqe, 0) || self.may_be_late(cqe) => Ok(self.pass_over(cqe)),
+            Err(fault) if reported => {
+                #[cfg(all(feature = "defmt", target_os = "none"))]
+                defmt::warn!("passing over a bad CQE: {}: {}", fault, cqe);
+                self.bad_cqes = self.bad_cqes.saturating_add(1);
+                self.reader.consume();
                 Err(fault)
             }
+            outcome => outcome,
         }
     }
 
-    /// An error changes nothing.
-    fn complete(&mut self, cqe: Cqe) -> Result<Step, BadCqe> {
+    /// Consumes `cqe` if it has no more to give. An error changes nothing.
+    fn complete(&mut self, cqe: Cqe) -> Result<Option<Completion>, BadCqe> {
         let (kind, handle) = (cqe.flags.kind(), cqe.qp_handle.get());
         if kind == CqeType::XrcSrq {
             // The receiving queue pair may be another process's, so its handle means nothing here.
             let number = cqe.responder().rq_consumer_or_srq.get();
             return self.complete_shared(cqe, key_of(cqe), handle as u32, Some(number));
         }
-        let entry = self.qp_of(cqe)?;
-        let qp_number = entry.qp_number;
+        let position = self.reader.position();
+        let entry = self.registry.owner_of(cqe).filter(|entry| {
+            entry.handle != 0
+                && entry.valid_from <= position
+                && !(entry.hides_flushes && is_flush(cqe))
+        });
+        let entry = entry.ok_or(BadCqe::UnknownQueue)?;
+        entry.current_handle = entry.handle;
+        let (qp_number, consume) = (entry.qp_number, || self.reader.consume());
         match (kind, &mut entry.role) {
             (CqeType::Requester, Role::Send(completer)) => {
-                completer.complete(cqe.requester(), qp_number)
+                completer.complete(cqe.requester(), qp_number, consume)
             }
             (CqeType::Rq, Role::Receive(completer)) => {
-                completer.complete(cqe.responder(), qp_number)
+                completer.complete(cqe.responder(), qp_number, consume)
             }
             (CqeType::Srq, &mut Role::SrqUser { srq }) => {
                 self.complete_shared(cqe, srq.bits(), qp_number, None)
@@ -207,24 +177,13 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         }
     }
 
-    /// The queue pair that the next entry, `cqe`, is for.
-    fn qp_of(&mut self, cqe: Cqe) -> Result<&mut Entry<'a>, BadCqe> {
-        let position = self.consumed;
-        let entry = self
-            .owner_of(cqe)
-            .filter(|entry| entry.handle != 0 && entry.valid_from <= position);
-        let entry = entry.ok_or(BadCqe::UnknownQueue)?;
-        entry.current_handle = entry.handle;
-        Ok(entry)
-    }
-
     fn complete_shared(
         &mut self,
         cqe: Cqe,
         srq: u32,
         qp_number: u32,
         xrc_number: Option<u16>,
-    ) -> Result<Step, BadCqe> {
+    ) -> Result<Option<Completion>, BadCqe> {
         let completer = self
             .registry
             .find_srq(srq)
@@ -232,57 +191,17 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let completer = completer.ok_or(BadCqe::UnknownQueue)?;
         let cqe = cqe.responder();
         let id = completer
-            .redeem(cqe.srq_id_echo.get())
+            .redeem(cqe.srq_id_echo.get(), || self.reader.consume())
             .ok_or(BadCqe::NotOutstanding)?;
-        let completion = Completion::of_receive(id, qp_number, cqe).through_xrc_srq(xrc_number);
-        Ok(Step {
-            completion: Some(completion),
-            is_last: true,
-        })
+        let completion = Completion::of_receive(id, qp_number, cqe);
+        Ok(Some(completion.through_xrc_srq(xrc_number)))
     }
 
-    /// Whether the next entry, `cqe`, is known to be from a destroyed queue or from before a reset.
-    fn is_stale(&mut self, cqe: Cqe) -> bool {
-        let position = self.consumed;
-        self.registry.was_freed(key_of(cqe))
-            || self
-                .owner_of(cqe)
-                .is_some_and(|entry| position < entry.valid_from)
-    }
-
-    /// Whether a CQE that makes no sense may have been written late, for a queue
-    /// that has been reset. It keeps its handle, so there is no telling for sure.
-    fn may_be_late(&mut self, cqe: Cqe) -> bool {
-        self.owner_of(cqe).is_some_and(|entry| {
-            entry.was_reset
-                && match (&entry.role, cqe.flags.kind()) {
-                    (Role::Send(completer), CqeType::Requester) => completer.completed() == 0,
-                    (Role::Receive(completer), CqeType::Rq) => completer.completed() == 0,
-                    _ => false,
-                }
-        })
-    }
-
-    fn owner_of(&mut self, cqe: Cqe) -> Option<&mut Entry<'a>> {
-        self.registry
-            .find(key_of(cqe))
-            .filter(|entry| entry.handle == cqe.qp_handle.get())
-    }
-
-    fn consume_unwanted(&mut self, cqe: Cqe) {
-        if cqe.flags.kind() == CqeType::Srq {
-            self.registry.reclaim(cqe.responder().srq_id_echo.get());
-        }
-        self.consume();
-    }
-
-    /// Frees the stale entries at the front of the ring, which no one may ever poll for.
-    pub(super) fn consume_stale(&mut self) {
-        while let Some(cqe) = self.peek().map(WrittenCqe::whole)
-            && self.is_stale(cqe)
-        {
-            self.consume_unwanted(cqe);
-        }
-        self.acknowledge();
+    /// Consumes a stale `cqe`, and frees the shared receive that it may hold.
+    fn pass_over(&mut self, cqe: Cqe) -> Option<Completion> {
+        self.reader.consume();
+        let id = self.registry.withhold(shared_echo(cqe)?)?;
+        self.registry.release_withheld();
+        self.reports_orphans.then(|| Completion::of_orphan(id))
     }
 }

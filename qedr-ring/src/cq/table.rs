@@ -3,7 +3,9 @@
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
 
-use crate::{ReceiveCompleter, SendCompleter, SetupError, SrqCompleter};
+use qedr_hsi::{Cqe, CqeType};
+
+use crate::{ReceiveCompleter, SendCompleter, SetupError, SrqCompleter, srq};
 
 /// A queue's place in a completion queue's table: an index, and a generation
 /// that tells it from earlier users of the index.
@@ -69,6 +71,16 @@ pub(super) const fn receive_key_of(handle: u64) -> u32 {
     (handle >> u32::BITS) as u32
 }
 
+/// The key that a CQE names its queue by.
+#[inline(always)]
+pub(super) fn key_of(cqe: Cqe) -> u32 {
+    match cqe.flags.kind() {
+        CqeType::Requester => send_key_of(cqe.qp_handle.get()),
+        CqeType::Rq | CqeType::Srq => receive_key_of(cqe.qp_handle.get()),
+        CqeType::XrcSrq => srq::tag_of(cqe.responder().srq_id_echo.get()),
+    }
+}
+
 /// A plain tag is quicker to test than one that is folded into a field.
 #[repr(u8)]
 pub(super) enum Role<'a> {
@@ -89,6 +101,18 @@ pub(super) enum Role<'a> {
     },
 }
 
+impl Role<'_> {
+    /// No fewer than the requests that the queue holds.
+    fn requests(&self) -> u32 {
+        match self {
+            Self::Send(completer) => completer.slots(),
+            Self::Receive(completer) => completer.slots(),
+            Self::Srq { completer, .. } => completer.most_requests(),
+            _ => 0,
+        }
+    }
+}
+
 /// One place in a completion queue's [`Table`].
 pub struct Entry<'a> {
     pub(super) role: Role<'a>,
@@ -103,6 +127,7 @@ pub struct Entry<'a> {
     /// Every generation has been used, so any key may be an old one.
     generation_wrapped: bool,
     pub(super) was_reset: bool,
+    pub(super) hides_flushes: bool,
 }
 
 impl Entry<'_> {
@@ -116,11 +141,18 @@ impl Entry<'_> {
         generation: 0,
         generation_wrapped: false,
         was_reset: false,
+        hides_flushes: false,
     };
 
     pub(super) fn set_handle(&mut self, handle: u64) {
         self.handle = handle;
         self.current_handle = !handle;
+    }
+
+    /// Makes the CQEs before `position` stale.
+    pub(super) fn start_at(&mut self, position: u64) {
+        self.valid_from = position;
+        self.set_handle(self.handle);
     }
 
     #[inline(always)]
@@ -162,6 +194,8 @@ pub(super) struct Registry<'a, T> {
     used: u32,
     first_free: Option<u16>,
     first_basic_srq: Option<u16>,
+    /// The sum of [`Role::requests`].
+    requests: u32,
     entries: PhantomData<Entry<'a>>,
 }
 
@@ -173,6 +207,7 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
             used: 0,
             first_free: None,
             first_basic_srq: None,
+            requests: 0,
             entries: PhantomData,
         }
     }
@@ -209,6 +244,27 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
             .filter(|entry| entry.current_handle == handle)
     }
 
+    /// The queue pair's entry that has both the key and the handle of `cqe`.
+    pub(super) fn owner_of(&mut self, cqe: Cqe) -> Option<&mut Entry<'a>> {
+        self.find(key_of(cqe))
+            .filter(|entry| entry.handle == cqe.qp_handle.get())
+    }
+
+    /// No fewer than the requests that all the queues hold.
+    pub(super) fn requests(&self) -> u32 {
+        self.requests
+    }
+
+    /// Keeps a CQE for `key` stale, if it is, as it moves `distance` back from `position`.
+    pub(super) fn note_move(&mut self, key: u32, position: u64, distance: u32) {
+        if let Some(entry) = self.at(index_of(key))
+            && position < entry.valid_from
+        {
+            let moved = position.wrapping_add(distance.into());
+            entry.valid_from = entry.valid_from.max(moved.wrapping_add(1));
+        }
+    }
+
     /// Whether `key` was given out, and has been freed since.
     pub(super) fn was_freed(&mut self, key: u32) -> bool {
         self.at(index_of(key)).is_some_and(|entry| {
@@ -236,10 +292,10 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         NonZeroU32::new(key).map(Key)
     }
 
-    /// Whether `key` is the first of its index since the generations ran out.
-    pub(super) fn starts_over(&mut self, key: Key) -> bool {
+    /// The entry of `key`, if that is the first of its index since the generations ran out.
+    pub(super) fn starting_over(&mut self, key: Key) -> Option<&mut Entry<'a>> {
         self.find(key.bits())
-            .is_some_and(|entry| entry.generation_wrapped && entry.generation == 1)
+            .filter(|entry| entry.generation_wrapped && entry.generation == 1)
     }
 
     fn take_unused(&mut self) -> Option<u16> {
@@ -255,9 +311,13 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
     /// Gives a reserved entry its role.
     pub(super) fn fill(&mut self, key: Key, role: Role<'a>) -> Result<&mut Entry<'a>, SetupError> {
         let entry = self
-            .find(key.bits())
-            .filter(|entry| matches!(entry.role, Role::Reserved));
-        let entry = entry.ok_or(SetupError::WrongKey)?;
+            .table
+            .entries()
+            .get_mut(usize::from(index_of(key.bits())));
+        let entry = entry
+            .filter(|entry| entry.has(key.bits()) && matches!(entry.role, Role::Reserved))
+            .ok_or(SetupError::WrongKey)?;
+        self.requests = self.requests.wrapping_add(role.requests());
         entry.role = role;
         Ok(entry)
     }
@@ -287,6 +347,7 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         let role = core::mem::replace(&mut entry.role, Role::Free { next_free });
         entry.set_handle(0);
         self.first_free = Some(index);
+        self.requests = self.requests.wrapping_sub(role.requests());
         if let Role::Srq {
             next_basic,
             completer,
@@ -312,9 +373,31 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         });
     }
 
-    /// Frees the slot of the shared receive whose id was `echo`, if it is still held.
-    pub(super) fn reclaim(&mut self, echo: u64) {
-        self.search_basic_srqs(|_, completer| completer.redeem(echo).is_some());
+    /// Whether the shared receive whose WQE had the id `echo` is outstanding.
+    pub(super) fn holds(&mut self, echo: u64) -> bool {
+        let mut held = false;
+        self.search_basic_srqs(|_, completer| {
+            held = completer.holds(echo);
+            held
+        });
+        held
+    }
+
+    /// As [`SrqCompleter::withhold`], on whichever queue the receive is.
+    pub(super) fn withhold(&mut self, echo: u64) -> Option<u64> {
+        let mut id = None;
+        self.search_basic_srqs(|_, completer| {
+            id = completer.withhold(echo);
+            id.is_some()
+        });
+        id
+    }
+
+    pub(super) fn release_withheld(&mut self) {
+        self.search_basic_srqs(|_, completer| {
+            completer.release_withheld();
+            false
+        });
     }
 
     /// Visits each basic shared receive queue and its link, until `found` is true.

@@ -48,7 +48,6 @@ impl CqWatch {
 
 #[inline(always)]
 fn next_of<H: Hal, T>(cq: &CompletionQueue<'_, H, T>) -> *mut u8 {
-    // SAFETY: the cursor only ever comes from this ring.
-    let entry = unsafe { cq.ring.entry(cq.cursor) }.as_ptr();
-    entry.map_addr(|address| address | usize::from(cq.cursor.toggle))
+    let (entry, toggle) = cq.reader.next_entry();
+    entry.map_addr(|address| address | usize::from(toggle))
 }

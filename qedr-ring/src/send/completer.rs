@@ -3,7 +3,6 @@
 use qedr_hsi::{RequesterCqe, RequesterStatus};
 
 use super::SendDetail;
-use crate::cq::Step;
 use crate::shadow::Consumer;
 use crate::{BadCqe, Completion};
 
@@ -18,6 +17,10 @@ impl<'a> SendCompleter<'a> {
 
     pub(super) fn consumer(&mut self) -> &mut Consumer<'a, SendDetail> {
         &mut self.0
+    }
+
+    pub(crate) fn slots(&self) -> u32 {
+        self.0.slots()
     }
 
     pub(crate) fn completed(&self) -> u32 {
@@ -53,9 +56,15 @@ impl<'a> SendCompleter<'a> {
         ))
     }
 
-    /// Works through any `cqe` as far as its next completion, if it has one.
+    /// Works through any `cqe` as far as its next completion, if it has one. It calls
+    /// `consume` before it frees the CQE's last request.
     #[inline]
-    pub(crate) fn complete(&mut self, cqe: RequesterCqe, qp_number: u32) -> Result<Step, BadCqe> {
+    pub(crate) fn complete(
+        &mut self,
+        cqe: RequesterCqe,
+        qp_number: u32,
+        consume: impl FnOnce(),
+    ) -> Result<Option<Completion>, BadCqe> {
         let finished = self
             .0
             .up_to(cqe.sq_consumer.get())
@@ -63,15 +72,11 @@ impl<'a> SendCompleter<'a> {
         let flushed = cqe.status == RequesterStatus::FLUSHED;
         let Some(last) = finished.len().checked_sub(1) else {
             // Saying again how far the queue has got is harmless, but an error needs an owner.
-            let harmless = flushed || cqe.status == RequesterStatus::OK;
-            return if harmless {
-                Ok(Step {
-                    completion: None,
-                    is_last: true,
-                })
-            } else {
-                Err(BadCqe::NotOutstanding)
-            };
+            if !flushed && cqe.status != RequesterStatus::OK {
+                return Err(BadCqe::NotOutstanding);
+            }
+            consume();
+            return Ok(None);
         };
         let signaled = |&offset: &u32| {
             finished
@@ -83,6 +88,9 @@ impl<'a> SendCompleter<'a> {
         } else {
             (0..last).find(signaled).unwrap_or(last)
         };
+        if next == last {
+            consume();
+        }
         let slot = finished.take(next).ok_or(BadCqe::NotOutstanding)?;
         let status = if next == last || flushed {
             cqe.status
@@ -95,11 +103,7 @@ impl<'a> SendCompleter<'a> {
             flags,
             ..
         } = slot.detail;
-        let completion = (flags.signaled() || status != RequesterStatus::OK)
-            .then(|| Completion::of_send(slot.id, qp_number, opcode, length, status));
-        Ok(Step {
-            completion,
-            is_last: next == last,
-        })
+        Ok((flags.signaled() || status != RequesterStatus::OK)
+            .then(|| Completion::of_send(slot.id, qp_number, opcode, length, status)))
     }
 }

@@ -141,6 +141,59 @@ fn the_arm_flag_is_repeated_until_the_event_arrives() {
 }
 
 #[test]
+fn a_narrower_arm_leaves_a_wider_one_in_force() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    cq.queue.arm(Arm::Any);
+    cq.queue.arm(Arm::Solicited);
+    assert_eq!(cq.record.get(), wire::cq_word(0, ARM_ANY));
+    cq.queue.disarm();
+    cq.queue.arm(Arm::Solicited);
+    assert_eq!(cq.record.get(), wire::cq_word(0, ARM_SOLICITED));
+}
+
+#[test]
+fn an_older_event_does_not_end_an_arm() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut rq = rig.receiver(&mut cq, 4);
+    cq.queue.arm(Arm::Any);
+    for (id, flag) in [(1, ARM_ANY), (2, 0)] {
+        arrive(&mut cq, &mut rq, id);
+        if id == 1 {
+            cq.queue.arm(Arm::Any);
+        }
+        cq.queue.event_arrived();
+        cq.poll(1).unwrap();
+        assert_eq!(cq.record.get(), wire::cq_word(id as u32, flag));
+    }
+}
+
+/// Each completion is answered with a new request, which the card finishes at once.
+#[test]
+fn a_cq_as_deep_as_its_queue_has_room_as_soon_as_a_request_is_polled() {
+    for depth in [1, 64, 95, 96, 126, 127] {
+        for limit in [1, 2, 33, 64, 500] {
+            let rig = Rig::new();
+            let mut cq = rig.cq(1);
+            cq.queue.require_depth(depth).unwrap();
+            let mut rq = rig.receiver(&mut cq, depth);
+            (0..depth).for_each(|_| arrive(&mut cq, &mut rq, 0));
+            for _ in 0..300 / limit + 2 {
+                let mut due = cq.produced();
+                let repost = |_| {
+                    rq.post(0, &[SGE]).unwrap();
+                    due += 1;
+                    assert!(due - rig.bus.acknowledged() <= 127, "{depth} by {limit}");
+                };
+                let polled = cq.queue.poll(limit, repost).unwrap();
+                (0..polled).for_each(|_| cq.write(Cqe::received(rq.handle)));
+            }
+        }
+    }
+}
+
+#[test]
 fn the_toggle_tells_each_lap_from_the_last() {
     let rig = Rig::<Scattered>::with_layout();
     let mut cq = rig.cq(3);

@@ -172,6 +172,60 @@ fn destroying_queues_does_not_fill_a_cq_that_no_one_polls() {
     }
 }
 
+#[test]
+fn stale_cqes_do_not_pile_up_behind_one_that_is_never_polled() {
+    for (cache_line, most_left) in [(1, 0), (64, 2), (128, 6)] {
+        let mut rig = Rig::new();
+        rig.bus.cache_line = Some(cache_line);
+        let mut cq = rig.cq(1);
+        let mut rq = rig.receiver(&mut cq, 64);
+        let mut live = 0;
+        for round in 0..1000 {
+            if round % 50 == 0 {
+                rq.post(live.into(), &[SGE]).unwrap();
+                cq.write(Cqe::received(rq.handle).with_length(live));
+                live += 1;
+            }
+            let sq = rig.sender(&mut cq, 4);
+            (0..=round % 3).for_each(|_| cq.write(Cqe::sent(sq.handle, 0)));
+            let (held, before) = (rig.bus.acknowledged()..cq.produced(), cq.ring.contents());
+            cq.queue.detach(sq.key()).unwrap();
+            assert!(cq.produced() - rig.bus.acknowledged() <= live + most_left);
+
+            // The driver writes only in lines that the card has filled, and does not have back.
+            let (line, after) = (cache_line.max(cqe::SIZE), cq.ring.contents());
+            let lines = before.chunks(line).zip(after.chunks(line)).enumerate();
+            for (index, _) in lines.filter(|(_, (before, after))| before != after) {
+                let in_line = |position: &u32| *position as usize % 128 * cqe::SIZE / line == index;
+                assert_eq!(held.clone().filter(in_line).count(), line / cqe::SIZE);
+            }
+        }
+        let polled = cq.poll(usize::MAX).unwrap().into_iter();
+        let expected = (0..live).map(|id| (id.into(), id));
+        assert!(polled.map(|done| (done.id(), done.length())).eq(expected));
+    }
+}
+
+#[test]
+fn flushes_can_be_hidden_while_a_queue_pair_is_destroyed() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let (mut sq, mut rq) = (rig.sender(&mut cq, 4), rig.receiver(&mut cq, 4));
+    (1..=2).for_each(|id| sq.send(id).unwrap());
+    rq.post(3, &[SGE]).unwrap();
+    for key in [sq.key(), rq.key()] {
+        cq.queue.hide_flushes(key, true).unwrap();
+    }
+    cq.write(Cqe::sent(sq.handle, 1));
+    cq.write(Cqe::sent(sq.handle, 2).with_status(cqe::SEND_FLUSHED));
+    cq.write(Cqe::receives_flushed(rq.handle, 1));
+    assert_eq!((cq.ids(), cq.queue.bad_cqes()), (Ok(vec![1]), 0));
+
+    cq.queue.hide_flushes(rq.key(), false).unwrap();
+    cq.write(Cqe::receives_flushed(rq.handle, 1));
+    assert_eq!(cq.ids(), Ok(vec![3]));
+}
+
 /// The key may be the one at which generations start over, or a later one.
 #[test]
 fn a_waiting_cqe_stays_stale_when_its_key_comes_round_again() {

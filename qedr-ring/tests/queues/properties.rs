@@ -54,10 +54,10 @@ fn queues_agree_with_the_reference_across_the_16_bit_wrap() {
 fn seeded_runs_put_the_same_bytes_on_the_bus_on_every_host() {
     let digests = [1, 2, 3, 4].map(|seed| play(&script(seed, 20_000), Card::Sound, 0).digest);
     let pinned = [
-        0x43b6_d7c4_112c_4264,
-        0x6b5f_7c3c_a027_d3e8,
-        0xe77e_d15e_81c2_f43c,
-        0xbf29_cd81_5e5a_e9ba,
+        0x6116_b36f_bdd3_07c7,
+        0xe2d7_b789_ac78_e1a0,
+        0xbd41_45d1_c7dd_77a9,
+        0x8184_adcb_8791_3736,
     ];
     assert_eq!(digests, pinned, "{digests:#018x?}");
 }

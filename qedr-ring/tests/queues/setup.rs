@@ -49,7 +49,7 @@ fn rings_are_sized_from_what_is_asked() {
         [1, 2, 4]
     );
     let shared = |depth, sges| SrqShape::new(depth, sges).unwrap().pages();
-    assert_eq!([shared(128, 1), shared(129, 1), shared(256, 4)], [1, 2, 5]);
+    assert_eq!([shared(51, 1), shared(52, 1), shared(256, 4)], [1, 2, 5]);
     let cq = |depth| {
         CqShape::new(depth)
             .map(|shape| (shape.pages(), shape.depth()))

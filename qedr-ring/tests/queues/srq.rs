@@ -1,6 +1,8 @@
 //! Shared receive queues, basic and XRC.
 
-use qedr_ring::{BadCqe, PostError, SetupError, Sge, SrqIdentity, SrqShape};
+use std::collections::VecDeque;
+
+use qedr_ring::{BadCqe, Completion, Failure, PostError, SetupError, Sge, SrqIdentity, SrqShape};
 
 use crate::support::bus::Event::{Clean, ToDeviceBarrier};
 use crate::support::cqe::{self, Cqe};
@@ -60,7 +62,9 @@ fn a_batch_is_published_by_two_ordered_counters_and_no_doorbell() {
 #[test]
 fn a_refused_request_leaves_no_trace() {
     let rig = Rig::new();
-    let [mut shallow, mut deep] = [1, 128].map(|depth| basic(&rig, depth, depth));
+    let mut shallow = basic(&rig, 1, 1);
+    // A ring without the margin is accepted, and can be filled by long requests.
+    let mut deep = rig.srq_in(1, SrqShape::new(128, 1).unwrap(), SrqIdentity::basic(2));
     shallow.post(0, &[SGE]).unwrap();
     for id in 0..51 {
         deep.post(id, &[SGE; 4]).unwrap();
@@ -125,6 +129,25 @@ fn a_slow_request_keeps_its_slot_while_others_come_and_go() {
 }
 
 #[test]
+fn a_wqe_in_use_is_left_alone_for_as_long_as_the_vendors() {
+    for (sges, reposts) in [(1, 384), (2, 170), (3, 64)] {
+        let rig = Rig::new();
+        let shape = SrqShape::new(256, sges).unwrap();
+        let (mut cq, mut srq) = (rig.cq(1), rig.srq(shape, SrqIdentity::basic(1)));
+        let key = cq.attach_srq(&mut srq);
+        let (user, sges) = (cq.srq_user(key), &[SGE; 3][..sges as usize]);
+        let mut echoes: VecDeque<_> = (0..256).map(|id| srq.post(id, sges).unwrap()).collect();
+        let (_in_use, wqe) = (echoes.pop_front(), srq.ring.elements(0, 1 + sges.len()));
+        for id in 0..reposts {
+            cq.write(Cqe::shared(user, echoes.pop_front().unwrap()));
+            cq.poll(1).unwrap();
+            echoes.push_back(srq.post(id, sges).unwrap());
+        }
+        assert_eq!(srq.ring.elements(0, 1 + sges.len()), wqe);
+    }
+}
+
+#[test]
 fn the_deepest_queue_holds_its_depth_of_the_longest_requests() {
     let rig = Rig::new();
     let mut srq = rig.srq(SrqShape::new(32_767, 4).unwrap(), SrqIdentity::basic(1));
@@ -158,6 +181,52 @@ fn slots_come_back_at_once_when_their_queue_pair_is_reset_or_destroyed() {
     srq.post(5, &[SGE]).unwrap();
     assert_eq!(cq.ids(), Ok(vec![1, 4]));
     assert_eq!(srq.queue.outstanding(), 1);
+}
+
+#[test]
+fn orphans_come_back_flushed_and_under_no_number() {
+    let rig = Rig::new();
+    let (mut cq, mut srq) = (rig.cq(1), basic(&rig, 8, 1));
+    cq.queue.report_orphans();
+    let key = cq.attach_srq(&mut srq);
+    let [destroyed, reset, live] = [(); 3].map(|()| cq.srq_user(key));
+    let passing = rig.sender(&mut cq, 1);
+    for (id, user) in (1..).zip([destroyed, reset, live]) {
+        cq.write(Cqe::shared(user, srq.post(id, &[SGE]).unwrap()).with_length(9));
+    }
+    cq.queue.detach(destroyed.receive().unwrap()).unwrap();
+    cq.queue.discard_pending(reset.receive().unwrap()).unwrap();
+    // Taking these out moves the orphans past the place where the reset was.
+    (0..5).for_each(|_| cq.write(Cqe::sent(passing.handle, 0)));
+    cq.queue.detach(passing.key()).unwrap();
+    cq.write(Cqe::shared(destroyed, srq.post(4, &[SGE]).unwrap()));
+
+    let polled = cq.poll(9).unwrap().into_iter();
+    let flushed = |done: &Completion| done.result().is_err_and(Failure::is_flush);
+    let seen = polled.map(|done| (done.id(), done.qp_number(), flushed(&done), done.length()));
+    let orphan = |id| (id, 0, true, 0);
+    assert_eq!(
+        seen.collect::<Vec<_>>(),
+        [orphan(1), orphan(2), (3, QP_NUMBER, false, 9), orphan(4)]
+    );
+    assert_eq!(srq.queue.outstanding(), 0);
+}
+
+#[test]
+fn orphans_can_be_taken_from_behind_other_completions() {
+    let rig = Rig::new();
+    let (mut cq, mut srq) = (rig.cq(1), basic(&rig, 8, 1));
+    cq.queue.report_orphans();
+    let key = cq.attach_srq(&mut srq);
+    let [live, destroyed] = [(); 2].map(|()| cq.srq_user(key));
+    for (id, user) in (1..).zip([live, destroyed, live, destroyed]) {
+        cq.write(Cqe::shared(user, srq.post(id, &[SGE]).unwrap()));
+    }
+    cq.queue.detach(destroyed.receive().unwrap()).unwrap();
+    let mut orphans = Vec::new();
+    cq.queue.take_orphans(|id| orphans.push(id));
+    assert_eq!((orphans, srq.queue.outstanding()), (vec![2, 4], 2));
+    assert_eq!(cq.ids(), Ok(vec![1, 3]));
 }
 
 #[test]

@@ -6,8 +6,13 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
+#[cfg(not(loom))]
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
+#[cfg(loom)]
+use loom::sync::atomic::AtomicU32;
 use qedr_ring::{Hal, Pages};
 
 pub const PAGE: usize = 4096;
@@ -69,17 +74,28 @@ impl State {
 
 /// All that lies between the queues and the card.
 #[derive(Default)]
-pub struct Bus(Mutex<State>);
+pub struct Bus {
+    state: Mutex<State>,
+    /// Apart from the state, so that loom can switch threads at a doorbell.
+    acknowledged: AtomicU32,
+    /// What the HAL gives as its cache line, if not 1. The hooks move single bytes all the same.
+    pub cache_line: Option<usize>,
+}
 
 impl Bus {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("no test thread has failed")
+        self.state.lock().expect("no test thread has failed")
     }
 
     fn record(&self, event: Event) -> MutexGuard<'_, State> {
         let mut state = self.state();
         state.events.push(event);
         state
+    }
+
+    /// The count of consumed entries in the last doorbell of any completion queue.
+    pub fn acknowledged(&self) -> u32 {
+        self.acknowledged.load(Relaxed)
     }
 
     /// Takes the calls made since the last time.
@@ -188,7 +204,14 @@ unsafe impl<P: Pages> Hal for Recorder<'_, P> {
             .absorb(&value.to_le_bytes());
     }
 
+    fn cache_line_size(&self) -> usize {
+        self.0.cache_line.unwrap_or(1)
+    }
+
     unsafe fn store64(&self, offset: u32, value: u64) {
+        if offset == super::wire::CQ_DOORBELL {
+            self.0.acknowledged.store((value >> 32) as u32, Relaxed);
+        }
         self.0
             .record(Event::Store64(offset, value))
             .absorb(&value.to_le_bytes());

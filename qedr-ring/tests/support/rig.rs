@@ -196,7 +196,11 @@ impl<L: Layout> Rig<L> {
     }
 
     pub fn srq(&self, shape: SrqShape, identity: SrqIdentity) -> Srq<'_, L> {
-        let (pages, ring) = self.pages(shape.pages(), JUNK);
+        self.srq_in(shape.pages(), shape, identity)
+    }
+
+    pub fn srq_in(&self, pages: u32, shape: SrqShape, identity: SrqIdentity) -> Srq<'_, L> {
+        let (pages, ring) = self.pages(pages, JUNK);
         let (counters, producers) = self.pages(1, JUNK);
         let shadow = self.shadow(shape.shadow_words());
         let queue =
@@ -277,6 +281,11 @@ impl<'a, L: Layout> Cq<'a, L> {
         self.ring
             .write(offset, &cqe.with_toggle(lap.is_multiple_of(2)).0);
         self.produced += 1;
+    }
+
+    /// CQEs that the card has written.
+    pub fn produced(&self) -> u32 {
+        self.produced as u32
     }
 
     pub fn poll(&mut self, limit: usize) -> Result<Vec<Completion>, BadCqe> {

@@ -118,7 +118,7 @@ fn room(
 /// A send or receive queue. Its counts run from its last reset.
 #[derive(Default)]
 pub struct WorkList {
-    depth: u32,
+    pub depth: u32,
     /// Published requests, and then staged ones.
     pub requests: VecDeque<Request>,
     pub published: usize,
@@ -250,7 +250,7 @@ impl WorkList {
 /// A shared receive queue, whose requests the card takes in order and finishes in any.
 #[derive(Default)]
 pub struct SharedList {
-    depth: u32,
+    pub depth: u32,
     pub requests: VecDeque<Request>,
     /// Requests staged so far.
     pub count: u32,
@@ -306,6 +306,10 @@ impl SharedList {
         self.take_through(ring, start);
         self.answered.push(echo);
         Some(echo)
+    }
+
+    pub fn holds(&self, echo: u64) -> bool {
+        self.requests.iter().any(|request| echo_of(request) == echo)
     }
 
     /// Removes the request that has `echo`, and returns its id.

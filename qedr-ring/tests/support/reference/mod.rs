@@ -86,7 +86,7 @@ impl<'a, L: Layout> World<'a, L> {
         let mut pollers = [1, 2].map(|pages| {
             let mut cq = rig.cq(pages);
             let key = cq.attach_srq(&mut basic.srq);
-            Poller::new(cq, key)
+            Poller::new(cq, key, dice.once_in(2))
         });
         let cq = &mut pollers[XRC_CQ].cq;
         let key = cq.reserve();
@@ -177,10 +177,7 @@ impl<'a, L: Layout> World<'a, L> {
             122..124 => self.create(dice.once_in(2), dice),
             124 => return self.reset(qp),
             125 => return self.destroy(qp, dice),
-            _ => {
-                self.pollers[cq].cq.queue.event_arrived();
-                self.pollers[cq].armed = 0;
-            }
+            _ => self.pollers[cq].event_arrived(),
         }
         Vec::new()
     }
@@ -229,7 +226,6 @@ impl<'a, L: Layout> World<'a, L> {
         match receiving {
             Receiving::Own(_) => self.late.push((cqs[1], Cqe::received(handle))),
             Receiving::Shared => {
-                self.forget(cqs[1], handle, key, true);
                 let taken = self.basic.answer(0);
                 self.late
                     .extend(taken.map(|echo| (cqs[1], Cqe::shared(handle, echo))));
@@ -264,14 +260,13 @@ impl<'a, L: Layout> World<'a, L> {
                     None
                 }
             };
-            let uses_srq = list.is_none();
             match list {
                 // iWARP firmware keeps its place, and so its queues keep their requests.
                 Some(_) if self.protocol == Protocol::Iwarp => continue,
                 Some(list) => list.reset(),
                 None => {}
             }
-            self.forget(cq, handle, key, uses_srq);
+            self.forget(cq, handle, key);
             expected.extend(self.tidy(cq));
         }
         expected
@@ -330,9 +325,6 @@ impl<'a, L: Layout> World<'a, L> {
             (Arm::Any, wire::ARM_ANY),
             (Arm::Solicited, wire::ARM_SOLICITED),
         ]);
-        let poller = &mut self.pollers[cq];
-        poller.cq.queue.arm(arm);
-        poller.armed = flag;
-        poller.doorbell()
+        self.pollers[cq].arm(arm, flag)
     }
 }

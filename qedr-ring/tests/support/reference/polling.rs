@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use qedr_ring::{Key, QpHandle};
+use qedr_ring::{Arm, Key, QpHandle};
 
 use super::lists::{Done, Step};
 use super::{Receiving, World, XRC_CQ, XRC_NUMBER};
 use crate::support::bus::Event;
-use crate::support::cqe::{Cqe, Type};
+use crate::support::cqe::{self, Cqe, Type};
 use crate::support::rig::{Cq, Layout};
 use crate::support::wire;
 
@@ -35,7 +35,10 @@ pub struct Poller<'a, L: Layout> {
     pub cq: Cq<'a, L>,
     /// Its key for the basic shared receive queue.
     pub srq_key: Key,
-    pub armed: u8,
+    reports_orphans: bool,
+    armed: u8,
+    /// CQEs that had been written at the last arm.
+    armed_at: u32,
     waiting: VecDeque<Waiting>,
     freed_keys: Vec<u32>,
     consumed: u32,
@@ -43,11 +46,16 @@ pub struct Poller<'a, L: Layout> {
 }
 
 impl<'a, L: Layout> Poller<'a, L> {
-    pub fn new(cq: Cq<'a, L>, srq_key: Key) -> Self {
+    pub fn new(mut cq: Cq<'a, L>, srq_key: Key, reports_orphans: bool) -> Self {
+        if reports_orphans {
+            cq.queue.report_orphans();
+        }
         Self {
             cq,
             srq_key,
+            reports_orphans,
             armed: 0,
+            armed_at: 0,
             waiting: VecDeque::new(),
             freed_keys: Vec::new(),
             consumed: 0,
@@ -67,7 +75,23 @@ impl<'a, L: Layout> Poller<'a, L> {
         });
     }
 
-    pub fn doorbell(&self) -> Vec<Event> {
+    pub fn arm(&mut self, arm: Arm, flag: u8) -> Vec<Event> {
+        self.cq.queue.arm(arm);
+        if self.armed != wire::ARM_ANY {
+            self.armed = flag;
+        }
+        self.armed_at = self.cq.produced();
+        self.doorbell()
+    }
+
+    pub fn event_arrived(&mut self) {
+        self.cq.queue.event_arrived();
+        if self.cq.produced() > self.armed_at {
+            self.armed = 0;
+        }
+    }
+
+    fn doorbell(&self) -> Vec<Event> {
         assert_eq!(
             self.cq.record.get(),
             wire::cq_word(self.consumed, self.armed)
@@ -75,18 +99,20 @@ impl<'a, L: Layout> Poller<'a, L> {
         wire::cq_doorbell(self.consumed, self.armed)
     }
 
-    fn doorbell_since(&self, consumed: u32) -> Vec<Event> {
-        if self.consumed == consumed {
-            Vec::new()
-        } else {
-            self.doorbell()
+    /// One doorbell each time more than the `spare` entries are owed, and one at the end.
+    fn doorbells_since(&self, before: u32, spare: u32) -> Vec<Event> {
+        if self.consumed == before {
+            return Vec::new();
         }
+        let on_the_way = (before..self.consumed).step_by(spare as usize + 1).skip(1);
+        on_the_way
+            .flat_map(|consumed| wire::cq_doorbell(consumed, self.armed))
+            .chain(self.doorbell())
+            .collect()
     }
 
-    fn front_is_stale(&self) -> bool {
-        self.waiting
-            .front()
-            .is_some_and(|front| front.forgotten || self.freed_keys.contains(&key_in(front.cqe)))
+    fn is_stale(&self, waiting: &Waiting) -> bool {
+        waiting.forgotten || self.freed_keys.contains(&key_in(waiting.cqe))
     }
 
     fn consume(&mut self) -> Cqe {
@@ -110,7 +136,21 @@ impl<L: Layout> World<'_, L> {
         assert_eq!(actual, self.expected_poll(cq, limit));
         let poller = &self.pollers[cq];
         assert_eq!(poller.cq.queue.bad_cqes(), poller.bad);
-        poller.doorbell_since(before)
+        poller.doorbells_since(before, self.spare(cq))
+    }
+
+    /// The entries that a completion queue has beyond all that its queues hold.
+    fn spare(&self, cq: usize) -> u32 {
+        let mut depths = vec![self.basic.list.depth];
+        depths.extend((cq == XRC_CQ).then_some(self.xrc.list.depth));
+        for qp in &self.qps {
+            depths.extend((qp.cqs[0] == cq).then_some(qp.sender.list.depth));
+            if let Receiving::Own(own) = &qp.receiving {
+                depths.extend((qp.cqs[1] == cq).then_some(own.list.depth));
+            }
+        }
+        let requests = depths.into_iter().map(u32::next_power_of_two).sum();
+        self.pollers[cq].cq.queue.depth().saturating_sub(requests)
     }
 
     /// `None` if the poll should report a bad CQE.
@@ -126,7 +166,7 @@ impl<L: Layout> World<'_, L> {
                         self.pollers[cq].consume();
                     }
                 }
-                Verdict::Unwanted => self.pass_over(cq),
+                Verdict::Unwanted => completions.extend(self.pass_over(cq)),
                 Verdict::Bad if !completions.is_empty() => break,
                 Verdict::Bad => {
                     self.pollers[cq].consume();
@@ -140,7 +180,7 @@ impl<L: Layout> World<'_, L> {
     }
 
     fn judge(&mut self, cq: usize, cqe: Cqe) -> Verdict {
-        if self.pollers[cq].front_is_stale() {
+        if self.pollers[cq].is_stale(&self.pollers[cq].waiting[0]) {
             return Verdict::Unwanted;
         }
         let single = |done: Done| Step {
@@ -192,22 +232,20 @@ impl<L: Layout> World<'_, L> {
         }
     }
 
-    fn pass_over(&mut self, cq: usize) {
+    fn pass_over(&mut self, cq: usize) -> Option<Done> {
         let cqe = self.pollers[cq].consume();
-        if cqe.kind() == Type::Srq {
-            self.basic.redeem(cqe.echo());
-        }
+        let echo = (cqe.kind() == Type::Srq).then_some(cqe.echo())?;
+        let id = self.basic.redeem(echo)?;
+        self.pollers[cq].reports_orphans.then(|| Done {
+            qp_number: 0,
+            ..Done::received(id, cqe.with_status(cqe::RECEIVE_FLUSHED))
+        })
     }
 
-    /// Marks the CQEs that wait for a queue, and gives back the shared receives that it holds.
-    pub(super) fn forget(&mut self, cq: usize, handle: QpHandle, key: Key, uses_srq: bool) {
+    /// Marks the CQEs that wait for a queue that has been reset.
+    pub(super) fn forget(&mut self, cq: usize, handle: QpHandle, key: Key) {
         for Waiting { cqe, forgotten } in &mut self.pollers[cq].waiting {
-            if cqe.handle() == handle.to_bits() && key_in(*cqe) == bits(key) {
-                *forgotten = true;
-                if uses_srq && cqe.kind() == Type::Srq {
-                    self.basic.redeem(cqe.echo());
-                }
-            }
+            *forgotten |= cqe.handle() == handle.to_bits() && key_in(*cqe) == bits(key);
         }
     }
 
@@ -218,12 +256,22 @@ impl<L: Layout> World<'_, L> {
         self.tidy(cq)
     }
 
-    /// Passes over the stale CQEs at the front, and returns the doorbell that says so.
+    /// Takes out every stale CQE but the orphans to be reported, and returns the doorbell that says so.
     pub(super) fn tidy(&mut self, cq: usize) -> Vec<Event> {
-        let before = self.pollers[cq].consumed;
-        while self.pollers[cq].front_is_stale() {
-            self.pass_over(cq);
+        let poller = &mut self.pollers[cq];
+        let before = poller.consumed;
+        for waiting in std::mem::take(&mut poller.waiting) {
+            let echo = waiting.cqe.echo();
+            let is_orphan = waiting.cqe.kind() == Type::Srq && self.basic.list.holds(echo);
+            if !poller.is_stale(&waiting) || (is_orphan && poller.reports_orphans) {
+                poller.waiting.push_back(waiting);
+                continue;
+            }
+            poller.consumed += 1;
+            if is_orphan {
+                self.basic.redeem(echo);
+            }
         }
-        self.pollers[cq].doorbell_since(before)
+        poller.doorbells_since(before, u32::MAX - 1)
     }
 }

@@ -1,0 +1,196 @@
+//! The ring of a completion queue, and what the card is told about it.
+//!
+//! # Room
+//!
+//! An entry stays taken, for the card, until a doorbell gives it back. But a request's
+//! place in its queue is free as soon as it is polled, and the request that takes
+//! that place needs an entry too. So the entries that are consumed and still owed to
+//! the card must never outnumber the *spare* ones, which no request can need. Where
+//! none is spare, the doorbell comes before the place is freed.
+
+use qedr_hsi::limits::CQE_SIZE;
+use qedr_hsi::{ArmFlags, Cqe};
+
+use crate::dma::{CqeCursor, CqeRing, WrittenCqe};
+use crate::doorbell::CqBell;
+use crate::{Arm, Doorbell, Hal, SetupError};
+
+const UNARMED: ArmFlags = ArmFlags::new();
+const ARMED_FOR_ANY: ArmFlags = UNARMED.with_any(true);
+const ARMED_FOR_SOLICITED: ArmFlags = UNARMED.with_solicited(true);
+
+pub(super) struct Reader<H: Hal> {
+    bell: CqBell<H>,
+    ring: CqeRing<H::Pages>,
+    /// The next entry to read.
+    cursor: CqeCursor,
+    /// Entries consumed so far, which is the position of the next.
+    consumed: u64,
+    /// The low word of `consumed` at the last doorbell.
+    acknowledged: u32,
+    spare: u32,
+    /// The spare entries that may stay owed between polls, while more are waiting.
+    slack: u32,
+    armed: ArmFlags,
+    /// The position of the first entry that was written after the last arm.
+    armed_at: u64,
+    /// Every entry before this position is known to have been written.
+    written: u64,
+}
+
+impl<H: Hal> Reader<H> {
+    pub(super) fn new(hal: H, pages: H::Pages, doorbell: Doorbell) -> Result<Self, SetupError> {
+        Ok(Self {
+            bell: CqBell::new(hal, doorbell)?,
+            ring: CqeRing::new(pages)?,
+            cursor: CqeCursor::START,
+            consumed: 0,
+            acknowledged: 0,
+            spare: 0,
+            slack: 0,
+            armed: UNARMED,
+            armed_at: 0,
+            written: 0,
+        })
+    }
+
+    /// The card keeps one entry of the ring empty.
+    pub(super) fn capacity(&self) -> u32 {
+        self.ring.len().wrapping_sub(1)
+    }
+
+    pub(super) fn slack(&self) -> u32 {
+        self.slack
+    }
+
+    /// Sets `slack` entries aside, for queues that hold `requests` in all.
+    pub(super) fn budget(&mut self, slack: u32, requests: u32) {
+        self.slack = slack;
+        self.spare = self.capacity().saturating_sub(requests).max(slack);
+        if self.owed() > self.spare {
+            self.ring_doorbell();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn position(&self) -> u64 {
+        self.consumed
+    }
+
+    #[inline(always)]
+    fn owed(&self) -> u32 {
+        (self.consumed as u32).wrapping_sub(self.acknowledged)
+    }
+
+    /// The address of the next entry, and the toggle that it is waiting for.
+    #[inline(always)]
+    pub(super) fn next_entry(&self) -> (*mut u8, bool) {
+        // SAFETY: the cursor only ever comes from this ring.
+        let entry = unsafe { self.ring.entry(self.cursor) };
+        (entry.as_ptr(), self.cursor.toggle)
+    }
+
+    #[inline(always)]
+    pub(super) fn peek(&self) -> Option<WrittenCqe> {
+        // SAFETY: the cursor only ever comes from this ring.
+        unsafe { self.ring.read(self.bell.hal(), self.cursor) }
+    }
+
+    /// Whether the next entry can be consumed without a doorbell.
+    #[inline(always)]
+    pub(super) fn has_spare(&self) -> bool {
+        self.owed() < self.spare
+    }
+
+    /// Moves past the next entry, and leaves the doorbell to the caller.
+    #[inline(always)]
+    pub(super) fn advance(&mut self) {
+        self.ring.advance(&mut self.cursor);
+        self.consumed = self.consumed.wrapping_add(1);
+    }
+
+    /// Moves past the next entry. Only after this may its last request be freed.
+    pub(super) fn consume(&mut self) {
+        self.advance();
+        if self.owed() > self.spare {
+            self.ring_doorbell();
+        }
+    }
+
+    /// Rings the doorbell, unless nothing is owed or it can wait for a later poll.
+    #[inline(always)]
+    pub(super) fn acknowledge(&mut self) {
+        let owed = self.owed();
+        // SAFETY: the cursor only ever comes from this ring.
+        let more_waiting = || unsafe { self.ring.is_written(self.bell.hal(), self.cursor) };
+        if owed > self.slack || (owed != 0 && !more_waiting()) {
+            self.ring_doorbell();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn ring_doorbell(&mut self) {
+        self.acknowledged = self.consumed as u32;
+        self.bell.ring(self.acknowledged, self.armed);
+    }
+
+    pub(super) fn arm(&mut self, on: Arm) {
+        if self.armed != ARMED_FOR_ANY {
+            self.armed = match on {
+                Arm::Any => ARMED_FOR_ANY,
+                Arm::Solicited => ARMED_FOR_SOLICITED,
+            };
+        }
+        self.ring_doorbell();
+        self.armed_at = self.end();
+    }
+
+    /// An event with no CQE behind it since the last arm answers an earlier one.
+    pub(super) fn event_arrived(&mut self) {
+        if self.armed != UNARMED && self.end() > self.armed_at {
+            self.disarm();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn disarm(&mut self) {
+        self.armed = UNARMED;
+    }
+
+    /// The position after the last entry that the card has written.
+    pub(super) fn end(&mut self) -> u64 {
+        self.consumed.wrapping_add(self.waiting().into())
+    }
+
+    /// Counts the entries that wait. Each is looked at once, however often this is asked.
+    pub(super) fn waiting(&mut self) -> u32 {
+        let mut count = self.written.saturating_sub(self.consumed) as u32;
+        while self.waiting_at(count).is_some() {
+            count = count.wrapping_add(1);
+        }
+        self.written = self.consumed.wrapping_add(count.into());
+        count
+    }
+
+    /// The entry that is `offset` behind the next, if the card has written it.
+    pub(super) fn waiting_at(&self, offset: u32) -> Option<Cqe> {
+        let cursor = self.ring.ahead(self.cursor, offset)?;
+        // SAFETY: the cursor comes from this ring.
+        unsafe { self.ring.read(self.bell.hal(), cursor) }.map(WrittenCqe::whole)
+    }
+
+    /// How far into its cache line the entry at `offset` lies, in entries.
+    pub(super) fn place_in_line(&self, offset: u32) -> u32 {
+        let per_line = (self.bell.hal().cache_line_size() / CQE_SIZE) as u32;
+        let position = (self.consumed as u32).wrapping_add(offset);
+        position.checked_rem(per_line).unwrap_or(0)
+    }
+
+    /// Replaces an entry that waits. Every entry in its cache line must be waiting too.
+    pub(super) fn overwrite(&mut self, offset: u32, cqe: Cqe) {
+        if let Some(cursor) = self.ring.ahead(self.cursor, offset) {
+            // SAFETY: the cursor comes from this ring.
+            unsafe { self.ring.write(self.bell.hal(), cursor, cqe) };
+        }
+    }
+}
