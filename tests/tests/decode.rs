@@ -37,3 +37,23 @@ fn bad_input_names_its_cause() {
     run(&mut qedr("decode sq /no/such/file")).expect_failure(1, "cannot read /no/such/file");
     run(&mut qedr("decode sq /dev/zero")).expect_failure(1, "limit of 128 MiB");
 }
+
+#[test]
+fn the_offsets_of_od_are_not_data() {
+    let decode = |flags: &str, text: &str| run(qedr(&format!("decode cq {flags} --hex")).arg(text));
+    let expected = decode("", &format!("{CQE:02x?}")).expect_success();
+    let od = "000000 00000005 00000000 00000000 00000000\n\
+              000010 00000000 00000000 00000000 07010000\n000020\n";
+    assert_eq!(
+        decode("--groups words", od).expect_success().stdout,
+        expected.stdout
+    );
+
+    let zeros = "0000000 00000000 00000000 00000000 00000000\n*\n0000100\n";
+    decode("", zeros).expect_failure(1, "`--offsets octal` (64 bytes)");
+    let expected = decode("", &"00".repeat(64)).expect_success();
+    assert_eq!(
+        decode("--offsets octal", zeros).expect_success().stdout,
+        expected.stdout
+    );
+}

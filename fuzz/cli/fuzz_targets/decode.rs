@@ -4,7 +4,7 @@
 #[path = "../../../qedr-cli/src/decode/input/mod.rs"]
 mod input;
 
-use input::GroupOrder;
+use input::{FirstColumn, GroupOrder, Hints, Radix};
 use qedr_model::explain::{Layout, explain};
 
 const LAYOUTS: [Layout; 6] = [
@@ -16,6 +16,12 @@ const LAYOUTS: [Layout; 6] = [
     Layout::Dpm,
 ];
 const ORDERS: [Option<GroupOrder>; 3] = [None, Some(GroupOrder::Bytes), Some(GroupOrder::Words)];
+const FIRST_COLUMNS: [Option<FirstColumn>; 4] = [
+    None,
+    Some(FirstColumn::Offsets(Radix::Octal)),
+    Some(FirstColumn::Ignored),
+    Some(FirstColumn::Data),
+];
 /// A `*` can ask for megabytes, whose explanation would only slow the fuzzer.
 const LONGEST_EXPLAINED: usize = 8192;
 const BYTES_PER_LINE: usize = 16;
@@ -49,7 +55,11 @@ fn dump(bytes: &[u8], group: usize, format: fn(usize, &str, &str) -> String) -> 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [choice, file @ ..] = data else { return };
     let choice = usize::from(*choice);
-    if let Ok(bytes) = input::parse(file, ORDERS[choice / LAYOUTS.len() % ORDERS.len()]) {
+    let hints = Hints {
+        order: ORDERS[choice / LAYOUTS.len() % ORDERS.len()],
+        first_column: FIRST_COLUMNS[choice / LAYOUTS.len() / ORDERS.len() % FIRST_COLUMNS.len()],
+    };
+    if let Ok(bytes) = input::parse(file, hints) {
         let bytes = &bytes[..bytes.len().min(LONGEST_EXPLAINED)];
         match explain(LAYOUTS[choice % LAYOUTS.len()], bytes) {
             Ok(explanation) => drop(explanation.to_string()),
@@ -67,8 +77,29 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         dump(bytes, 1, |offset, hex, text| {
             format!("{offset:08x}  {hex:48}  |{text}|\n")
         }),
+        dump(bytes, 1, |offset, hex, text| {
+            format!("{offset:07o} {hex:47}  >{text}<\n")
+        }),
+        dump(bytes, 1, |offset, hex, text| {
+            format!("{offset:08X}: {hex:47} | {text}\n")
+        }),
+        dump(bytes, 1, |offset, hex, text| {
+            format!("[    1.500000] cqe: {offset:08x}: {hex:47}  {text}\n")
+        }),
+        dump(bytes, 1, |_, hex, text| {
+            format!("[    1.500000] cqe: {hex:47}  {text}\n")
+        }),
     ] {
-        let parsed = input::parse(text.as_bytes(), None).unwrap_or_default();
-        assert_eq!(parsed, bytes, "{text}");
+        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for file in [text.as_bytes(), &utf16] {
+            match input::parse(file, Hints::default()) {
+                Ok(parsed) => assert_eq!(parsed, bytes, "{text}"),
+                // Data can count up as offsets would.
+                Err(error) => assert!(
+                    bytes.is_empty() || error.to_string().contains("first column is ambiguous"),
+                    "{error:#}\n{text}"
+                ),
+            }
+        }
     }
 });

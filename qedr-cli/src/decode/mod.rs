@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use qedr_model::explain::{Layout, explain};
 
-use input::GroupOrder;
+use input::{FirstColumn, GroupOrder, Hints, Radix};
 
 /// Room for the longest dump of [`input::MAX_BYTES`].
 const MAX_FILE_MIB: u64 = 128;
@@ -21,7 +21,7 @@ pub struct Options {
     /// What the bytes are
     #[arg(value_enum, ignore_case = true)]
     kind: Kind,
-    /// Binary, or hex as plain bytes or from xxd or hexdump -C [default: standard input]
+    /// Binary, or hex: plain, or from xxd, hexdump, od, gdb, dmesg, DPDK or $writememh [default: standard input]
     file: Option<PathBuf>,
     /// The hex itself, in place of a file
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["file", "binary"])]
@@ -32,6 +32,9 @@ pub struct Options {
     /// How to read a group of several bytes, where the text does not show it
     #[arg(long, value_enum, value_name = "ORDER", conflicts_with = "binary")]
     groups: Option<Groups>,
+    /// What the first column is, where the text does not show it
+    #[arg(long, value_enum, value_name = "KIND", conflicts_with = "binary")]
+    offsets: Option<Offsets>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -57,8 +60,22 @@ enum Kind {
 enum Groups {
     /// Bytes in the order of memory, as from xxd
     Bytes,
-    /// Numbers read from little-endian memory, as from gdb, xxd -e or plain hexdump
+    /// Numbers read from little-endian memory, as from gdb, od, xxd -e or plain hexdump
     Words,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Offsets {
+    /// Offsets in hex, as from hexdump, xxd or od -Ax
+    Hex,
+    /// Offsets in octal, as from od
+    Octal,
+    /// Offsets in decimal, as from od -Ad or xxd -d
+    Decimal,
+    /// Neither data nor to be checked, like the kernel's hashed addresses
+    Ignore,
+    /// Data
+    None,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
@@ -74,10 +91,21 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         Groups::Bytes => GroupOrder::Bytes,
         Groups::Words => GroupOrder::Words,
     });
+    let first_column = options.offsets.map(|offsets| match offsets {
+        Offsets::Hex => FirstColumn::Offsets(Radix::Hex),
+        Offsets::Octal => FirstColumn::Offsets(Radix::Octal),
+        Offsets::Decimal => FirstColumn::Offsets(Radix::Decimal),
+        Offsets::Ignore => FirstColumn::Ignored,
+        Offsets::None => FirstColumn::Data,
+    });
+    let hints = Hints {
+        order,
+        first_column,
+    };
     let bytes = match &options.hex {
-        Some(text) => input::parse_hex(text, order)?,
+        Some(text) => input::parse_hex(text, hints)?,
         None if options.binary => read(options)?,
-        None => input::parse(&read(options)?, order)?,
+        None => input::parse(&read(options)?, hints)?,
     };
     ensure!(bytes.len() <= input::MAX_BYTES, input::TOO_LONG);
     let text = explain(layout, &bytes)?.to_string();

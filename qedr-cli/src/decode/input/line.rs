@@ -1,225 +1,172 @@
-//! One line of hex: an offset perhaps, groups of digits, and perhaps the same bytes as text.
+//! The lines of a text, each sorted by what it is.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result};
 
-use super::GroupOrder;
+use super::groups::{self, Group, TextColumn, is_hex, split_text_column, split_word, without_0x};
+use super::head::{Head, Place, is_data, without_stamp};
+use super::{FirstColumn, Radix};
 
 /// Comments, a pasted shell prompt, Markdown's fences, and the declarations of `xxd -i`.
 const SKIPPED: [&str; 6] = ["#", "//", "$ ", "(gdb)", "```", "unsigned "];
-/// `xxd` shows at most this many bytes on a line.
-const WIDEST_DUMP: usize = 256;
-const QUOTED_CHARS: usize = 24;
+/// A logged line with so many groups in a row is no mere message.
+const GROUPS_OF_DATA: usize = 4;
 
-pub enum Line {
+pub enum Line<'t> {
     Blank,
     /// `*`: the line before repeats.
     Repeat,
-    Data {
-        offset: Option<u64>,
-        bytes: Vec<u8>,
-    },
+    /// The title of DPDK's `rte_hexdump`, which says how many bytes follow.
+    Length(usize),
+    /// A comment that only Verilog's `$writememh` would write.
+    Verilog,
+    Data(Row<'t>),
 }
 
-/// Digits that stand together.
-struct Group {
-    bytes: Vec<u8>,
-    /// It starts with `0x`.
-    is_number: bool,
+pub struct Row<'t> {
+    pub head: Head<'t>,
+    /// Verilog's `@`, which counts words.
+    pub word_address: Option<u64>,
+    pub groups: Vec<Group<'t>>,
+    pub text: TextColumn,
+    /// Tools that write numbers lay their lines out so.
+    pub looks_like_words: bool,
 }
 
-impl Line {
-    pub fn parse(line: &str, order: Option<GroupOrder>, in_dump: bool) -> Result<Self> {
-        let line = line.trim();
-        if line == "*" {
-            return Ok(Self::Repeat);
-        }
-        if line.is_empty() || SKIPPED.iter().any(|start| line.starts_with(start)) {
-            return Ok(Self::Blank);
-        }
-        let Some((offset, has_colon, rest)) = split_offset(line, in_dump) else {
-            let code = line
-                .split('#')
-                .next()
-                .and_then(|code| code.split("//").next());
-            let groups = groups(code.unwrap_or(line))?;
-            let looks_like_words = groups.len() > 1 && are_all_sized(&groups, &[4, 8]);
-            return Ok(Self::Data {
-                offset: None,
-                bytes: join(&groups, order, looks_like_words)?,
-            });
-        };
-        let (groups, shown) = split_text_column(rest)?;
-        // Plain `hexdump` and `od -x` show 16-bit words. `xxd`, with its colon, shows bytes.
-        let word_sizes: &[usize] = if has_colon { &[4, 8] } else { &[2, 4, 8] };
-        let bytes = join(&groups, order.or(shown), are_all_sized(&groups, word_sizes))?;
-        Ok(Self::Data {
-            offset: Some(offset),
-            bytes,
-        })
+impl Row<'_> {
+    pub fn len(&self) -> usize {
+        self.groups.iter().map(|group| group.size()).sum()
     }
 }
 
-fn without_prefix(token: &str) -> Option<&str> {
-    token
-        .strip_prefix("0x")
-        .or_else(|| token.strip_prefix("0X"))
+/// Gives each line with its number.
+#[derive(Clone)]
+pub struct Lines<'t> {
+    lines: std::iter::Zip<std::ops::RangeFrom<usize>, std::str::Split<'t, [char; 2]>>,
+    first_column: Option<FirstColumn>,
+    /// The text is a log, in which offsets tell the dump from the messages around it.
+    skips_messages: bool,
+    in_dump: bool,
 }
 
-fn is_hex(digits: &str) -> bool {
-    !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+impl<'t> Lines<'t> {
+    pub fn new(text: &'t str, first_column: Option<FirstColumn>) -> Self {
+        let lines = text.split(['\n', '\r']);
+        let mut logged = lines.clone().filter_map(|line| without_stamp(line.trim()));
+        let has_place = |line| {
+            let (head, rest) = Head::split(line, first_column, true, false);
+            !matches!(head.place, Place::Unstated) && is_data(split_word(rest).0)
+        };
+        Self {
+            skips_messages: logged.any(has_place),
+            lines: (1..).zip(lines),
+            first_column,
+            in_dump: false,
+        }
+    }
+
+    fn parse(&mut self, whole: &'t str) -> Result<Line<'t>> {
+        let unstamped = without_stamp(whole.trim());
+        let (line, is_logged) = (unstamped.unwrap_or(whole.trim()), unstamped.is_some());
+        if line == "*" {
+            return Ok(Line::Repeat);
+        } else if is_verilog_comment(line) {
+            return Ok(Line::Verilog);
+        } else if line.is_empty() || SKIPPED.iter().any(|start| line.starts_with(start)) {
+            return Ok(Line::Blank);
+        } else if let Some(length) = announced_length(line) {
+            return Ok(Line::Length(length));
+        }
+        let (first, after_first) = split_word(line);
+        let word_address = first
+            .strip_prefix('@')
+            .and_then(|hex| Radix::Hex.parse(hex));
+        let (head, rest) = match word_address {
+            Some(_) => (Head::default(), after_first),
+            None => Head::split(line, self.first_column, is_logged, self.in_dump),
+        };
+        let has_place = !matches!(head.place, Place::Unstated);
+        if is_logged && self.skips_messages && !has_place && !has_run_of_groups(line) {
+            return Ok(Line::Blank);
+        }
+        self.in_dump |= matches!(head.place, Place::Offset(_)) && !is_logged;
+
+        let is_prefixed = is_logged || !head.label.is_empty();
+        let (groups, text) = match has_place {
+            true => split_text_column(rest)?,
+            false if is_logged => {
+                plain(rest, true).context("leave out the log's other messages")?
+            }
+            false => plain(rest, is_prefixed)?,
+        };
+        // `od -An` starts each line with one space.
+        let is_like_od = whole
+            .strip_prefix(' ')
+            .is_some_and(|rest| rest.starts_with(first));
+        let word_sizes: &[usize] = match head.place {
+            // xxd's pairs of bytes are in the order of memory.
+            Place::Offset(offset) if offset.has_colon && !is_prefixed => &[4, 8],
+            _ if has_place || is_prefixed || is_like_od => &[2, 4, 8],
+            _ if groups.len() > 1 => &[4, 8],
+            _ => &[],
+        };
+        let are_sized = |&size: &usize| groups.iter().all(|group| group.size() == size);
+        Ok(Line::Data(Row {
+            looks_like_words: word_sizes.iter().any(are_sized)
+                || groups.iter().any(|group| group.is_number),
+            head,
+            word_address,
+            groups,
+            text,
+        }))
+    }
 }
 
-/// The offset that starts a line, whether a colon follows it, and the rest of the line.
-fn split_offset(line: &str, in_dump: bool) -> Option<(u64, bool, &str)> {
-    const SHORTEST_OFFSET: usize = 4;
-    let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    // gdb puts a symbol between the address and the colon.
-    let after_symbol = rest
-        .trim_start()
-        .strip_prefix('<')
-        .and_then(|rest| rest.split_once(">:"));
-    let (first, has_colon, rest) = match (first.strip_suffix(':'), after_symbol) {
-        (Some(first), _) => (first, true, rest),
-        (None, Some((_, rest))) => (first, true, rest),
-        (None, None) => (first, false, rest),
+impl<'t> Iterator for Lines<'t> {
+    type Item = (usize, Result<Line<'t>>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (number, line) = self.lines.next()?;
+        Some((number, self.parse(line)))
+    }
+}
+
+/// A line without an offset. Nothing would show a lost byte, so a text column must agree.
+fn plain(line: &str, expects_text: bool) -> Result<(Vec<Group<'_>>, TextColumn)> {
+    let code = line.split('#').next().unwrap_or(line);
+    let code = code.split("//").next().unwrap_or(code);
+    let with_text = || {
+        let split = split_text_column(line).ok();
+        split.filter(|(groups, text)| !groups.is_empty() && *text != TextColumn::Differs)
     };
-    let digits = without_prefix(first).unwrap_or(first);
-    let offset = u64::from_str_radix(digits, 16).ok()?;
-    // Without a colon, an offset stands out from the data by its length.
-    let next = rest.split_whitespace().next().unwrap_or_default();
-    let stands_out = is_hex(next) && (next.len() < digits.len() || digits.len() % 2 == 1);
-    let is_offset = digits.len() >= SHORTEST_OFFSET && (has_colon || in_dump || stands_out);
-    is_offset.then_some((offset, has_colon, rest))
+    if let Some(split) = expects_text.then(with_text).flatten() {
+        return Ok(split);
+    }
+    match groups::parse(code) {
+        Ok(groups) => Ok((groups, TextColumn::Absent)),
+        Err(error) => with_text().ok_or(error),
+    }
 }
 
-fn groups(text: &str) -> Result<Vec<Group>> {
-    let is_separator = |each: char| each.is_whitespace() || ",;:-{}[]\"'".contains(each);
-    let tokens = text
-        .split(is_separator)
-        .flat_map(|token| token.split("\\x"));
-    tokens
-        .filter(|token| !token.is_empty())
-        .map(group)
-        .collect()
-}
-
-fn group(token: &str) -> Result<Group> {
-    let number = without_prefix(token);
-    let digits = number.unwrap_or(token);
-    let quoted = || {
-        token
-            .chars()
-            .take(QUOTED_CHARS)
-            .flat_map(char::escape_debug)
-            .collect::<String>()
-    };
-    ensure!(
-        is_hex(digits),
-        "`{}` is not hex (for a binary file, give --binary)",
-        quoted()
-    );
-    let is_short_byte = number.is_some() && digits.len() == 1;
-    ensure!(
-        digits.len().is_multiple_of(2) || is_short_byte,
-        "`{}` has an odd number of digits ({}), so a digit is missing",
-        quoted(),
-        digits.len()
-    );
-    let value = |digit: &u8| char::from(*digit).to_digit(16).unwrap_or(0) as u8;
-    let pairs = digits.as_bytes().chunks(2);
-    let bytes = pairs.map(|pair| pair.iter().fold(0, |high, digit| high << 4 | value(digit)));
-    Ok(Group {
-        bytes: bytes.collect(),
-        is_number: number.is_some(),
+/// Icarus writes `// 0x00000010` among the words, and ModelSim a title.
+fn is_verilog_comment(line: &str) -> bool {
+    line.strip_prefix("// ").is_some_and(|comment| {
+        let address = without_0x(comment).filter(|digits| digits.len() == 8);
+        address.is_some_and(is_hex) || comment.starts_with("memory data file")
     })
 }
 
-fn are_all_sized(groups: &[Group], sizes: &[usize]) -> bool {
-    sizes
-        .iter()
-        .any(|&size| groups.iter().all(|group| group.bytes.len() == size))
+/// `cqe at [0x7f00], len=32`
+fn announced_length(line: &str) -> Option<usize> {
+    let (title, length) = line.rsplit_once("], len=")?;
+    let (title, _) = title.rsplit_once("at [")?;
+    // The text column of a dump can say anything.
+    length.parse().ok().filter(|_| !has_run_of_groups(title))
 }
 
-fn in_order(groups: &[Group], order: GroupOrder) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for group in groups {
-        match order {
-            GroupOrder::Bytes => bytes.extend(&group.bytes),
-            GroupOrder::Words => bytes.extend(group.bytes.iter().rev()),
-        }
-    }
-    bytes
-}
-
-fn join(groups: &[Group], order: Option<GroupOrder>, look_like_words: bool) -> Result<Vec<u8>> {
-    let bytes = in_order(groups, order.unwrap_or(GroupOrder::Bytes));
-    let has_number = groups
-        .iter()
-        .any(|group| group.is_number && group.bytes.len() > 1);
-    if order.is_none()
-        && (look_like_words || has_number)
-        && bytes != in_order(groups, GroupOrder::Words)
-    {
-        bail!(
-            "the byte order is ambiguous: give `--groups words` if these are numbers, as from gdb, \
-             `xxd -e` or plain `hexdump`, or `--groups bytes` if they are in the order of memory"
-        );
-    }
-    Ok(bytes)
-}
-
-/// Parts the groups from the column that shows them as text, and says which order only that column
-/// bears out. The text can look like hex, and its spacing may be lost, so it is known by what it says.
-fn split_text_column(line: &str) -> Result<(Vec<Group>, Option<GroupOrder>)> {
-    // `hexdump -C` and `od -z` fence the column in. In xxd's, these are only characters.
-    let fences = [('|', '|'), ('>', '<')];
-    let mut found = Vec::new();
-    let mut rest = line.trim_start();
-    let mut len = 0;
-    while !rest.is_empty() {
-        let (token, after) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
-        let is_fenced = fences
-            .iter()
-            .any(|&(open, close)| rest.starts_with(open) && rest.ends_with(close));
-        if len <= WIDEST_DUMP && rest.len() <= 2 * len {
-            let agrees = |&order: &GroupOrder| shows(rest, &in_order(&found, order));
-            let orders: Vec<_> = [GroupOrder::Bytes, GroupOrder::Words]
-                .into_iter()
-                .filter(agrees)
-                .collect();
-            match orders[..] {
-                [] => {}
-                [order] => return Ok((found, Some(order))),
-                _ => return Ok((found, None)),
-            }
-        }
-        match groups(token) {
-            Ok(more) if !is_fenced => {
-                len += more.iter().map(|group| group.bytes.len()).sum::<usize>();
-                found.extend(more);
-            }
-            // Someone has changed the hex or the text. A column that is too long is neither.
-            Err(error) if !is_fenced && (rest.chars().count() > len || !rest.contains('.')) => {
-                return Err(error);
-            }
-            _ => break,
-        }
-        rest = after.trim_start();
-    }
-    Ok((found, None))
-}
-
-fn shows(column: &str, bytes: &[u8]) -> bool {
-    let shown = bytes.iter().filter(|&&byte| byte != b' ');
-    let shown = shown.map(|&byte| {
-        if byte.is_ascii_graphic() {
-            char::from(byte)
-        } else {
-            '.'
-        }
-    });
-    let column = column.chars().filter(|each| !each.is_whitespace());
-    shown
-        .map(|each| each.to_ascii_lowercase())
-        .eq(column.map(|each| each.to_ascii_lowercase()))
+fn has_run_of_groups(line: &str) -> bool {
+    let mut run = 0;
+    line.split_whitespace().any(|word| {
+        run = if is_data(word) { run + 1 } else { 0 };
+        run == GROUPS_OF_DATA
+    })
 }
