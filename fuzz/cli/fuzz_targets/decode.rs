@@ -26,8 +26,24 @@ const FIRST_COLUMNS: [Option<FirstColumn>; 4] = [
 const LONGEST_EXPLAINED: usize = 8192;
 const BYTES_PER_LINE: usize = 16;
 
-/// A dump whose lines `format` makes from an offset, the groups of hex, and the text column.
-fn dump(bytes: &[u8], group: usize, format: fn(usize, &str, &str) -> String) -> String {
+/// Makes a line from an offset, the groups of hex, and the text column.
+type Format = fn(usize, &str, &str) -> String;
+
+/// Plain bytes, xxd, hexdump, od, DPDK, and the kernel with and without offsets.
+/// Each has the bytes in its groups.
+const FORMATS: [(usize, Format); 7] = [
+    (1, |_, hex, _| format!("{hex}\n")),
+    (2, |at, hex, text| format!("{at:08x}: {hex:39}  {text}\n")),
+    (1, |at, hex, text| format!("{at:08x}  {hex:48}  |{text}|\n")),
+    (1, |at, hex, text| format!("{at:07o} {hex:47}  >{text}<\n")),
+    (1, |at, hex, text| format!("{at:08X}: {hex:47} | {text}\n")),
+    (1, |at, hex, text| {
+        format!("[ 1.5] cqe: {at:08x}: {hex:47}  {text}\n")
+    }),
+    (1, |_, hex, text| format!("[ 1.5] cqe: {hex:47}  {text}\n")),
+];
+
+fn dump(bytes: &[u8], group: usize, format: Format) -> String {
     let line = |(index, line): (usize, &[u8])| {
         let hex = |group: &[u8]| {
             group
@@ -69,37 +85,18 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
     // Everything that can be decoded is a whole number of 32-bit words.
     let bytes = &file[..file.len() & !3];
-    for text in [
-        dump(bytes, 1, |_, hex, _| format!("{hex}\n")),
-        dump(bytes, 2, |offset, hex, text| {
-            format!("{offset:08x}: {hex:39}  {text}\n")
-        }),
-        dump(bytes, 1, |offset, hex, text| {
-            format!("{offset:08x}  {hex:48}  |{text}|\n")
-        }),
-        dump(bytes, 1, |offset, hex, text| {
-            format!("{offset:07o} {hex:47}  >{text}<\n")
-        }),
-        dump(bytes, 1, |offset, hex, text| {
-            format!("{offset:08X}: {hex:47} | {text}\n")
-        }),
-        dump(bytes, 1, |offset, hex, text| {
-            format!("[    1.500000] cqe: {offset:08x}: {hex:47}  {text}\n")
-        }),
-        dump(bytes, 1, |_, hex, text| {
-            format!("[    1.500000] cqe: {hex:47}  {text}\n")
-        }),
-    ] {
-        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for file in [text.as_bytes(), &utf16] {
-            match input::parse(file, Hints::default()) {
-                Ok(parsed) => assert_eq!(parsed, bytes, "{text}"),
-                // Data can count up as offsets would.
-                Err(error) => assert!(
-                    bytes.is_empty() || error.to_string().contains("first column is ambiguous"),
-                    "{error:#}\n{text}"
-                ),
-            }
-        }
+    let (group, format) = FORMATS[choice % FORMATS.len()];
+    let text = dump(bytes, group, format);
+    let file = match choice < 128 {
+        true => text.clone().into_bytes(),
+        false => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    };
+    match input::parse(&file, Hints::default()) {
+        Ok(parsed) => assert_eq!(parsed, bytes, "{text}"),
+        // Data can count up as offsets would.
+        Err(error) => assert!(
+            bytes.is_empty() || error.to_string().contains("first column is ambiguous"),
+            "{error:#}\n{text}"
+        ),
     }
 });
