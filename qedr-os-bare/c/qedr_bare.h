@@ -107,7 +107,8 @@ enum qedr_status
     QEDR_STATUS_UNSUPPORTED = 13,
     // A request's buffers do not suit its opcode.
     QEDR_STATUS_BAD_BUFFERS = 14,
-    // A CQE made no sense, and was passed over. Polling can go on.
+    // A CQE made no sense, and was passed over. Polling can go on, but if it was a
+    // receive's, that queue pair's later receives have their neighbours' results.
     QEDR_STATUS_BAD_CQE = 15,
 };
 #ifndef __cplusplus
@@ -213,7 +214,8 @@ typedef struct {
 typedef struct {
     // The id that it was posted with.
     uint64_t id;
-    // The queue pair's number, which is 0 for an XRC receive.
+    // The queue pair's number, which is 0 for an XRC receive, and for a shared
+    // receive whose queue pair has been destroyed.
     uint32_t qp_number;
     // Bytes in the message, if it succeeded.
     uint32_t length;
@@ -227,7 +229,7 @@ typedef struct {
     uint8_t flags;
     // 0 for success, or the card's own status for a request or for a receive.
     uint8_t status;
-    // It failed only because its queue pair was in the error state.
+    // It failed only because its queue pair was in the error state, or has been destroyed.
     bool flushed;
 } qedr_completion;
 
@@ -468,7 +470,7 @@ typedef struct {
     uint16_t (*cnq_producer)(void *context, uint8_t vector);
     // Tells the card how many notifications were read. Null if nothing is ever armed.
     void (*cnq_prod_update)(void *context, uint8_t vector, uint16_t consumed);
-    // Writes cache lines back to memory. Null where DMA is coherent.
+    // Writes cache lines, of up to 128 bytes, back to memory. Null where DMA is coherent.
     void (*clean)(void *context, uint8_t *start, size_t length);
     // Drops cache lines. Null where DMA is coherent.
     void (*invalidate)(void *context, uint8_t *start, size_t length);
@@ -480,7 +482,8 @@ typedef struct {
 
 // The size of a completion queue, and where it interrupts.
 typedef struct {
-    // Completions that it must hold. Default: 127, which is one page.
+    // Completions that it must hold. With less than 32 more than its queues hold,
+    // a poll may ring several doorbells. Default: 127, which is one page.
     uint32_t depth;
     // Queues that it may serve. Each side of a queue pair counts, as does each
     // shared receive queue. Default: 8.
@@ -554,7 +557,7 @@ size_t qedr_post_srq_burst(qedr_srq *srq,
                            size_t count,
                            qedr_status *why);
 
-// Takes up to `count` completions with one doorbell, and returns how many. If
+// Takes up to `count` completions, and returns how many. If
 // `why` is not null it is told of a bad CQE, and the count is then 0.
 size_t qedr_poll_burst(qedr_cq *cq, qedr_completion *completions, size_t count, qedr_status *why);
 
@@ -599,7 +602,9 @@ qedr_status qedr_cq_create(const qedr_device *device,
 // Destroys a completion queue that serves no other queue.
 qedr_status qedr_cq_destroy(qedr_cq *cq);
 
-// Asks for one interrupt. Poll afterwards, since a completion may have come just before.
+// Asks for an interrupt. Poll afterwards, since a completion may have come just before.
+// One arm can give several. Until the first has been served, `solicited_only` leaves
+// an arm for any completion in force.
 qedr_status qedr_cq_arm(qedr_cq *cq, bool solicited_only);
 
 // Whether an interrupt has named the queue since it was last armed.
@@ -621,7 +626,8 @@ qedr_status qedr_srq_create(const qedr_srq_settings *settings,
 // The number by which XRC requests and the core driver name the queue.
 uint16_t qedr_srq_number(const qedr_srq *srq);
 
-// Destroys a shared receive queue that no queue pair uses.
+// Destroys a shared receive queue that no queue pair uses. The receives that no poll
+// has returned are the caller's again, with no completion.
 qedr_status qedr_srq_destroy(qedr_srq *srq);
 
 // The default settings of a queue pair.
@@ -664,7 +670,8 @@ qedr_status qedr_qp_set_state(qedr_qp *qp, uint8_t state);
 // Rings the last doorbells again, after the card has reported dropping some.
 qedr_status qedr_qp_replay_doorbells(qedr_qp *qp);
 
-// Flushes and destroys a queue pair. Its completions that were not polled are forgotten.
+// Flushes and destroys a queue pair. Its completions that were not polled are forgotten,
+// but each shared receive that it had taken is polled as flushed, with a `qp_number` of 0.
 qedr_status qedr_qp_destroy(qedr_qp *qp);
 
 // Registers memory that lies in `count` pages. The card may use it until the region is destroyed.

@@ -44,6 +44,13 @@ pub unsafe trait Platform: Clone {
         unsafe { VolatilePtr::new(word) }.write(value);
     }
 
+    /// The bytes that [`clean_cache`](Self::clean_cache) may write back at a time: a
+    /// power of two up to 4,096, or 1 where DMA is coherent. The default suits lines
+    /// of up to 128 bytes. [`Hal::cache_line_size`] says what a larger answer costs.
+    fn cache_line_size(&self) -> usize {
+        128
+    }
+
     /// Writes the cache lines that hold these bytes back to memory, and waits for that.
     ///
     /// # Safety
@@ -89,7 +96,11 @@ pub unsafe trait Platform: Clone {
 pub struct Coherent;
 
 // SAFETY: coherent DMA needs no maintenance, and the default says truly whether stores are wide.
-unsafe impl Platform for Coherent {}
+unsafe impl Platform for Coherent {
+    fn cache_line_size(&self) -> usize {
+        1
+    }
+}
 
 /// Why a doorbell page cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,6 +185,10 @@ unsafe impl<P: Platform> Hal for Bar<P> {
         };
     }
 
+    fn cache_line_size(&self) -> usize {
+        self.platform.cache_line_size()
+    }
+
     #[inline(always)]
     unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         // SAFETY: the caller keeps the bytes inside a ring.
@@ -182,7 +197,7 @@ unsafe impl<P: Platform> Hal for Bar<P> {
 
     #[inline(always)]
     unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
-        // SAFETY: the caller keeps the bytes inside a ring that the CPU does not write.
+        // SAFETY: the caller keeps the bytes inside a ring, and has cleaned what it wrote.
         unsafe { self.platform.invalidate_cache(start, length) };
     }
 

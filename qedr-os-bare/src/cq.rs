@@ -22,7 +22,8 @@ use crate::{ControlPlane, Device, Error, Refused};
 #[non_exhaustive]
 #[repr(C)]
 pub struct CqSettings {
-    /// Completions that it must hold. Default: 127, which is one page.
+    /// Completions that it must hold. With less than 32 more than its queues hold,
+    /// a poll may ring several doorbells. Default: 127, which is one page.
     pub depth: u32,
     /// Queues that it may serve. Each side of a queue pair counts, as does each
     /// shared receive queue. Default: 8.
@@ -101,7 +102,8 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
         let (pages, table) = unsafe { memory.lend() };
         let doorbell = Doorbell::new(doorbell_offset::CQ, icid);
         match Queue::new(device.hal.clone(), pages, table, doorbell) {
-            Ok(queue) => {
+            Ok(mut queue) => {
+                queue.report_orphans();
                 log!(debug, "created CQ {}: {}", icid, command);
                 let users = ManuallyDrop::new(users);
                 Ok(Self {
@@ -150,6 +152,9 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
 
     /// Gives `deliver` up to `limit` completions, and returns how many. See
     /// [`CompletionQueue::poll`] for what becomes of a bad CQE.
+    ///
+    /// A shared receive that a destroyed queue pair had taken comes back as
+    /// flushed, under the queue pair number 0.
     #[inline]
     pub fn poll(&mut self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
         self.note_notification();
@@ -184,13 +189,19 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
         next.map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Asks for one interrupt. Poll afterwards, since a completion may have come just before.
+    /// Asks for an interrupt. Poll afterwards, since a completion may have come just before.
+    ///
+    /// One arm can give several interrupts. Until the first has been served, a
+    /// narrower arm leaves a wider one in force.
     pub fn arm(&mut self, on: Arm) {
-        self.signal.lower();
+        if self.signal.lower() {
+            self.queue.event_arrived();
+        }
         self.queue.arm(on);
     }
 
     /// Whether [`Device::interrupt`] has named this queue since it was last armed.
+    /// The interrupt may answer an earlier arm, so a poll can find nothing.
     pub fn is_notified(&self) -> bool {
         self.signal.is_raised()
     }
@@ -213,9 +224,10 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
     }
 
     /// Until it knows of the notification, the queue asks for one in every doorbell.
+    /// It is told once, or an old notification would end the arm at a later CQE.
     #[inline(always)]
     fn note_notification(&mut self) {
-        if self.is_notified() {
+        if self.signal.take_unseen() {
             self.queue.event_arrived();
         }
     }

@@ -24,12 +24,17 @@ const MAX_ENTRIES: u32 = 1 << 15;
 const ENTRIES_PER_CQ: u32 = 2;
 pub(crate) const MAX_CQS: u32 = MAX_ENTRIES / ENTRIES_PER_CQ;
 
+/// A notification has come since the queue was last armed.
+const RAISED: u32 = 1;
+/// One has come that the queue has not been told of.
+const UNSEEN: u32 = 2;
+
 /// Where the notifications of one completion queue arrive.
 #[derive(Default)]
 pub(crate) struct Signal {
     /// Odd while a queue has the signal.
     generation: AtomicU32,
-    raised: AtomicU32,
+    state: AtomicU32,
     /// Guards `waker`. No one waits for it, so an interrupt cannot deadlock on it.
     locked: AtomicU32,
     waker: UnsafeCell<Option<Waker>>,
@@ -41,11 +46,19 @@ unsafe impl Sync for Signal {}
 impl Signal {
     #[inline(always)]
     pub(crate) fn is_raised(&self) -> bool {
-        self.raised.load(SeqCst) != 0
+        self.state.load(SeqCst) & RAISED != 0
     }
 
-    pub(crate) fn lower(&self) {
-        self.raised.store(0, SeqCst);
+    /// Whether a notification has come since this was last asked.
+    #[inline(always)]
+    pub(crate) fn take_unseen(&self) -> bool {
+        self.state.load(SeqCst) & UNSEEN != 0 && self.state.fetch_and(!UNSEEN, SeqCst) & UNSEEN != 0
+    }
+
+    /// Lowers the signal and answers as [`take_unseen`](Self::take_unseen) does. It
+    /// is one step, so an interrupt counts either wholly before it or wholly after.
+    pub(crate) fn lower(&self) -> bool {
+        self.state.swap(0, SeqCst) & UNSEEN != 0
     }
 
     /// Wakes `waker` when the signal is raised, or now if it already is.
@@ -57,7 +70,7 @@ impl Signal {
     }
 
     fn raise(&self) {
-        self.raised.store(1, SeqCst);
+        self.state.store(RAISED | UNSEEN, SeqCst);
         if let Some(waker) = self.swap_waker(None).flatten() {
             waker.wake();
         }

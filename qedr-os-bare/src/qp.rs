@@ -50,7 +50,8 @@ describe!(Qp<>, number: ids.number);
 
 impl<C: ControlPlane> Qp<'_, C> {
     /// Destroys the queue pair. `cqs` must include those that it completes on,
-    /// and its completions there are forgotten.
+    /// and its completions there are forgotten. But each shared receive that it had
+    /// taken comes back from a [poll](Cq::poll).
     ///
     /// The core driver destroys no live connection, so it goes to the error state
     /// first. If the step after that is refused, it comes back flushed.

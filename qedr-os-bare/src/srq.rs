@@ -175,6 +175,8 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
     }
 
     /// Destroys a queue that no queue pair uses. `cqs` must include those that it was created on.
+    ///
+    /// The receives that no poll has returned are the caller's again, with no completion.
     pub fn destroy(self, cqs: &mut [&mut Cq<'_, C>]) -> Result<(), Refused<Self, C::Error>> {
         let mut srq = Refused::unless(self, |srq| {
             srq.holdings.users.check_none()?;

@@ -22,6 +22,7 @@ fn doorbells_are_little_endian_and_land_at_their_offsets() {
     // SAFETY: the page stands in for the mapping, and both words are aligned and inside it.
     unsafe {
         let bar = Bar::new(start_of(&mut page), PAGE, Coherent).unwrap();
+        assert_eq!(bar.cache_line_size(), 1);
         bar.store32(4, 0x0403_0201);
         bar.store64(8, 0x0c0b_0a09_0807_0605);
     }

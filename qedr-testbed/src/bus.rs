@@ -99,6 +99,10 @@ impl ScatteredBus {
         })
     }
 
+    pub(crate) fn cache_line_size(&self) -> usize {
+        self.behind_cache.as_ref().map_or(1, |_| CACHE_LINE)
+    }
+
     /// The cache lines that hold some bytes, and the memory behind them, if they are of this bus.
     pub(crate) fn lines(
         &mut self,

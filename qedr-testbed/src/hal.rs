@@ -16,6 +16,10 @@ pub struct Cache<'h>(pub(crate) &'h RefCell<Card<ScatteredBus>>);
 // SAFETY: both hooks move whole lines at once, and no store goes through the platform.
 // They ignore bytes outside the host's DMA memory, so the safe ones can serve for all.
 unsafe impl Platform for Cache<'_> {
+    fn cache_line_size(&self) -> usize {
+        self.0.borrow().bus().cache_line_size()
+    }
+
     fn clean(&self, start: NonNull<u8>, length: usize) {
         if let Some((lines, memory)) = self.0.borrow_mut().bus_mut().lines(start, length) {
             memory.copy_from_slice(lines);
@@ -66,6 +70,10 @@ unsafe impl Hal for Doorbells<'_> {
 
     fn to_device_barrier(&self) {
         self.card.borrow_mut().barrier(Barrier::ToDevice);
+    }
+
+    fn cache_line_size(&self) -> usize {
+        Cache(self.card).cache_line_size()
     }
 
     #[expect(deprecated, reason = "these hooks are safe for any address")]

@@ -96,7 +96,8 @@ pub struct Receive {
 pub struct Finished {
     /// The id that it was posted with.
     pub id: u64,
-    /// The queue pair's number, which is 0 for an XRC receive.
+    /// The queue pair's number, which is 0 for an XRC receive, and for a shared
+    /// receive whose queue pair has been destroyed.
     pub qp_number: u32,
     /// Bytes in the message, if it succeeded.
     pub length: u32,
@@ -110,7 +111,7 @@ pub struct Finished {
     pub flags: u8,
     /// 0 for success, or the card's own status for a request or for a receive.
     pub status: u8,
-    /// It failed only because its queue pair was in the error state.
+    /// It failed only because its queue pair was in the error state, or has been destroyed.
     pub flushed: bool,
 }
 
@@ -279,7 +280,7 @@ pub unsafe extern "C" fn qedr_post_srq_burst(
     })
 }
 
-/// Takes up to `count` completions with one doorbell, and returns how many. If
+/// Takes up to `count` completions, and returns how many. If
 /// `why` is not null it is told of a bad CQE, and the count is then 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qedr_poll_burst(

@@ -122,7 +122,7 @@ pub struct Ops {
     pub cnq_prod_update:
         Option<unsafe extern "C" fn(context: *mut c_void, vector: u8, consumed: u16)>,
 
-    /// Writes cache lines back to memory. Null where DMA is coherent.
+    /// Writes cache lines, of up to 128 bytes, back to memory. Null where DMA is coherent.
     pub clean:
         Option<unsafe extern "C" fn(context: *mut c_void, start: NonNull<u8>, length: usize)>,
     /// Drops cache lines. Null where DMA is coherent.
@@ -193,6 +193,12 @@ unsafe impl Platform for Binding {
             // SAFETY: passed on to the caller.
             unsafe { Coherent.store64(word, value) };
         }
+    }
+
+    fn cache_line_size(&self) -> usize {
+        const LONGEST_LINE: usize = 128;
+        let is_coherent = self.0.clean.is_none() && self.0.invalidate.is_none();
+        if is_coherent { 1 } else { LONGEST_LINE }
     }
 
     #[inline(always)]

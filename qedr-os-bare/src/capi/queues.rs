@@ -75,7 +75,9 @@ pub unsafe extern "C" fn qedr_cq_destroy(cq: *mut CqHandle) -> Status {
     unsafe { destroy(cq, end) }
 }
 
-/// Asks for one interrupt. Poll afterwards, since a completion may have come just before.
+/// Asks for an interrupt. Poll afterwards, since a completion may have come just before.
+/// One arm can give several. Until the first has been served, `solicited_only` leaves
+/// an arm for any completion in force.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qedr_cq_arm(cq: Option<&mut CqHandle>, solicited_only: bool) -> Status {
     let on = if solicited_only {
@@ -137,7 +139,8 @@ pub unsafe extern "C" fn qedr_srq_number(srq: Option<&SrqHandle>) -> u16 {
     srq.map_or(0, |handle| handle.0.number())
 }
 
-/// Destroys a shared receive queue that no queue pair uses.
+/// Destroys a shared receive queue that no queue pair uses. The receives that no poll
+/// has returned are the caller's again, with no completion.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qedr_srq_destroy(srq: *mut SrqHandle) -> Status {
     let end = |SrqHandle(srq, mut cq): SrqHandle| {
@@ -293,7 +296,8 @@ pub unsafe extern "C" fn qedr_qp_replay_doorbells(qp: Option<&mut PairHandle>) -
     status(|| required(qp).map(|handle| handle.qp.replay_doorbells()))
 }
 
-/// Flushes and destroys a queue pair. Its completions that were not polled are forgotten.
+/// Flushes and destroys a queue pair. Its completions that were not polled are forgotten,
+/// but each shared receive that it had taken is polled as flushed, with a `qp_number` of 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qedr_qp_destroy(qp: *mut PairHandle) -> Status {
     let end = |PairHandle { qp, cqs, device }| {

@@ -40,7 +40,8 @@ pub enum Status {
     Unsupported = 13,
     /// A request's buffers do not suit its opcode.
     BadBuffers = 14,
-    /// A CQE made no sense, and was passed over. Polling can go on.
+    /// A CQE made no sense, and was passed over. Polling can go on, but if it was a
+    /// receive's, that queue pair's later receives have their neighbours' results.
     BadCqe = 15,
 }
 

@@ -203,7 +203,7 @@ pub enum Event {
         /// What happened.
         code: RoceEvent,
     },
-    /// Something happened to a shared receive queue.
+    /// A shared receive queue fell below its limit, or ran dry. It still works.
     Srq {
         /// Its [`number`](crate::Srq::number).
         number: u16,

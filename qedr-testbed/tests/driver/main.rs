@@ -7,7 +7,9 @@ mod memory;
 mod notifications;
 mod recovery;
 mod regions;
+mod room;
 mod shared;
+mod teardown;
 
 use qedr_os_bare::Page;
 use qedr_os_bare::ring::{Completion, Operation, Payload, SendRequest, Sge};

@@ -122,3 +122,68 @@ fn each_queue_interrupts_on_its_own_vector() -> Outcome {
     );
     Ok(qp.destroy(&mut [&mut receives, &mut sends])?)
 }
+
+/// Sends a message from `near` to `far`, and leaves its interrupt unserved.
+fn message(testbed: &Testbed, [near, far]: &mut [Endpoint; 2], solicited: bool) -> Outcome {
+    receive(far, 1, 0, 1)?;
+    let request = SendRequest::new(2, Operation::send(), Payload::Sges(&[]));
+    post(near, request.solicited(solicited))?;
+    testbed.run()
+}
+
+/// An arm whose doorbell is lost lasts only as long as the driver remembers it.
+fn lose_doorbells(testbed: &Testbed, all: bool) {
+    let mut faults = qedr_model::Faults::default();
+    faults.lose_doorbell = if all { 1.0 } else { 0.0 };
+    testbed.hosts()[1].set_faults(&faults).unwrap();
+}
+
+#[test]
+fn a_narrower_arm_leaves_a_wider_one_in_force_until_its_interrupt() -> Outcome {
+    let testbed = plain_testbed();
+    let devices = testbed.open()?;
+    let mut ends = Endpoint::pair(&devices, PAGE, |_| {})?;
+    for is_lost in [false, true] {
+        lose_doorbells(&testbed, is_lost);
+        ends[1].cq.arm(Arm::Any);
+        lose_doorbells(&testbed, false);
+        ends[1].cq.arm(Arm::Solicited);
+        message(&testbed, &mut ends, false)?;
+        assert_eq!(devices[1].interrupt(0), 1);
+        assert_eq!(drain(&mut ends[1]).len(), 1);
+    }
+
+    // No poll has told the queue of this interrupt when the narrower arm comes.
+    ends[1].cq.arm(Arm::Any);
+    message(&testbed, &mut ends, false)?;
+    assert_eq!(devices[1].interrupt(0), 1);
+    ends[1].cq.arm(Arm::Solicited);
+    message(&testbed, &mut ends, false)?;
+    assert_eq!(devices[1].interrupt(0), 0);
+    Ok(())
+}
+
+#[test]
+fn an_older_interrupt_does_not_end_a_newer_arm() -> Outcome {
+    let testbed = plain_testbed();
+    let devices = testbed.open()?;
+    let mut ends = Endpoint::pair(&devices, PAGE, |_| {})?;
+    ends[1].cq.arm(Arm::Solicited);
+    message(&testbed, &mut ends, true)?;
+    lose_doorbells(&testbed, true);
+    assert_eq!(drain(&mut ends[1]).len(), 1);
+    ends[1].cq.arm(Arm::Solicited);
+    lose_doorbells(&testbed, false);
+    assert_eq!(devices[1].interrupt(0), 1);
+    assert!(drain(&mut ends[1]).is_empty());
+
+    // The signal is still raised during these polls, each of which rings a doorbell.
+    for _ in 0..3 {
+        message(&testbed, &mut ends, false)?;
+        assert_eq!(drain(&mut ends[1]).len(), 1);
+    }
+    assert_eq!(devices[1].interrupt(0), 0);
+    message(&testbed, &mut ends, true)?;
+    assert_eq!(devices[1].interrupt(0), 1);
+    Ok(())
+}

@@ -79,6 +79,7 @@ fn the_limit_fires_once_and_a_dead_queue_pair_gives_its_receives_back() -> Outco
     }
     assert_eq!(srq.outstanding(), 4);
     qp.destroy(&mut [&mut cq])?;
-    assert_eq!((srq.outstanding(), cq.try_next()?), (1, None));
+    assert_eq!(cq.poll(usize::MAX, drop)?, 3);
+    assert_eq!(srq.outstanding(), 1);
     Ok(())
 }

@@ -59,6 +59,11 @@ static void interrupts(void)
         CHECK(qedr_device_interrupt(far.device, 0) == solicited);
         CHECK(qedr_cq_is_notified(far.cq) == solicited && next(&far).status == 0);
     }
+    TRY(qedr_cq_arm(far.cq, false));
+    TRY(qedr_cq_arm(far.cq, true));
+    expect_message();
+    request(near.qp, (qedr_send){0});
+    CHECK(qedr_device_interrupt(far.device, 0) == 1 && next(&far).status == 0);
     TRY(qedr_cq_replay_doorbell(far.cq));
     TRY(qedr_qp_replay_doorbells(far.qp));
 }
@@ -91,10 +96,39 @@ static void shared_queue(const qedr_xrc_domain *domain)
     request(sender, (qedr_send){.inline_data = text, .inline_length = 3, .srq_number = number});
     qedr_completion done = next(&far);
     CHECK(done.id == 7 && done.srq_number == number && host_holds(&far, 0, text, 3));
+
+    /* This one is polled only when its queue pair has gone. An XRC receive belongs to none. */
+    CHECK(qedr_post_srq_burst(srq, &(qedr_receive){.id = 8}, 1, NULL) == 1);
+    request(sender, (qedr_send){.srq_number = number});
     TRY(qedr_qp_destroy(sender));
     TRY(qedr_qp_destroy(receiver));
+    done = next(&far);
+    CHECK(done.id == 8 && done.qp_number == 0 && done.flushed == !domain);
     TRY(qedr_srq_destroy(srq));
     TRY(qedr_cq_destroy(send_cq));
+}
+
+/* Behind one completion that is not polled, queue pairs are flushed and destroyed. */
+static void destroyed_queue_pairs(void)
+{
+    enum { ROUNDS = 300 };
+    const qedr_qp_settings settings = qedr_qp_defaults(far.pd);
+    qedr_completion done[2];
+    qedr_status why;
+    expect_message();
+    request(near.qp, (qedr_send){0});
+    for (int round = 0; round < ROUNDS; round++) {
+        qedr_qp *qp;
+        TRY(qedr_qp_create(far.device, &settings, far.cq, far.cq, NULL, &qp));
+        host_connect(&far, qp, &near, near.qp);
+        CHECK(qedr_post_receive_burst(qp, &(qedr_receive){.id = 9}, 1, NULL) == 1);
+        CHECK(cards_run(pair) == 0);
+        TRY(qedr_qp_destroy(qp));
+    }
+    expect_message();
+    request(near.qp, (qedr_send){0});
+    CHECK(qedr_poll_burst(far.cq, done, 2, &why) == 2 && done[0].status == 0 && done[1].status == 0);
+    CHECK(qedr_poll_burst(far.cq, done, 2, &why) == 0 && why == QEDR_STATUS_OK);
 }
 
 static void fast_registration(void)
@@ -233,6 +267,7 @@ int main(void)
     CHECK(cards_alloc_xrcd(far.ops.context, &domain) == 0);
     shared_queue(&domain);
     CHECK(cards_dealloc_xrcd(far.ops.context, domain) == 0);
+    destroyed_queue_pairs();
     fast_registration();
     every_key_in_turn();
     refused_commands();

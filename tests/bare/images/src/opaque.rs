@@ -29,6 +29,10 @@ pub struct OpaqueMachine(());
 unsafe impl Platform for OpaqueMachine {
     const HAS_WIDE_STORE: bool = true;
 
+    fn cache_line_size(&self) -> usize {
+        black_box(1)
+    }
+
     unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         black_box((start, length));
     }
