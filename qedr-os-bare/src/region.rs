@@ -61,6 +61,8 @@ pub struct Region<'a, C: ControlPlane, M = Buffer<'a, C>> {
     key: u32,
     /// The low byte of the key, where the next region in the slot will find it.
     generation: &'a Generation,
+    /// The low byte that a fast region's last `map` replaced.
+    before_map: u8,
     address: u64,
     list: ManuallyDrop<PageList<'a>>,
     memory: ManuallyDrop<M>,
@@ -111,11 +113,7 @@ impl<C: ControlPlane> Device<'_, C> {
         max_pages: u32,
     ) -> Result<FastRegion<'_, C>, Error<C::Error>> {
         let list = PageList::one_level(self.arena, &self.platform, max_pages.into())?;
-        let region = Region::new(self, pd, None, list, ())?;
-        Ok(FastRegion {
-            before_map: region.key as u8,
-            region,
-        })
+        Region::new(self, pd, None, list, ()).map(FastRegion)
     }
 
     fn list_pages(
@@ -168,6 +166,7 @@ impl<'a, C: ControlPlane, M> Region<'a, C, M> {
             device,
             key: tid << u8::BITS | u32::from(command.generation),
             generation,
+            before_map: command.generation,
             address: span.address,
             list: ManuallyDrop::new(list),
             memory: ManuallyDrop::new(memory),
@@ -230,11 +229,7 @@ impl<C: ControlPlane> Region<'_, C> {
 /// A region that requests on a send queue register and invalidate, with no
 /// control command. Its key and addresses are those of the last [`map`](Self::map).
 #[must_use = "a region that is dropped keeps its key and its page list"]
-pub struct FastRegion<'a, C: ControlPlane> {
-    region: Region<'a, C, ()>,
-    /// The generation that the last `map` replaced.
-    before_map: u8,
-}
+pub struct FastRegion<'a, C: ControlPlane>(Region<'a, C, ()>);
 
 describe!(FastRegion<>, key: key);
 
@@ -256,13 +251,13 @@ impl<C: ControlPlane> FastRegion<'_, C> {
         pages: impl IntoIterator<Item = BusAddress>,
         access: Access,
     ) -> Result<KeyRequest, MemoryError> {
-        let region = &mut self.region;
+        let region = &mut self.0;
         let platform = &region.device.platform;
         region
             .list
             .fill(platform, pages, span.pages()?, span.page_size)?;
-        self.before_map = region.key as u8;
-        region.set_generation(self.before_map.wrapping_add(1));
+        region.before_map = region.key as u8;
+        region.set_generation(region.before_map.wrapping_add(1));
         region.address = span.address;
         let registration = FastRegistration {
             address: span.address,
@@ -278,7 +273,7 @@ impl<C: ControlPlane> FastRegion<'_, C> {
     /// or [discarded](crate::Qp::discard_sends) and will not be staged again.
     /// The next `map` then uses that key, and no stale one comes round early.
     pub fn undo_map(&mut self) {
-        self.region.set_generation(self.before_map);
+        self.0.set_generation(self.0.before_map);
     }
 
     /// The request that makes the key invalid again.
@@ -288,14 +283,10 @@ impl<C: ControlPlane> FastRegion<'_, C> {
 
     /// Takes the key from the card, whether it is valid or not.
     pub fn destroy(self) -> Result<(), Refused<Self, C::Error>> {
-        let Self { region, before_map } = self;
-        region
+        self.0
             .destroy()
             .map_err(|Refused { object, error }| Refused {
-                object: Self {
-                    region: object,
-                    before_map,
-                },
+                object: Self(object),
                 error,
             })
     }
@@ -305,6 +296,6 @@ impl<'a, C: ControlPlane> Deref for FastRegion<'a, C> {
     type Target = Region<'a, C, ()>;
 
     fn deref(&self) -> &Self::Target {
-        &self.region
+        &self.0
     }
 }
