@@ -47,9 +47,9 @@ pub trait Bus {
 
     /// Hands over a doorbell that was rung for `queue`, but has not reached the card yet.
     ///
-    /// The card asks before it finds a receive queue empty or a completion queue full. A host
+    /// The card asks before it finds a receive queue empty, and before it writes a CQE. A host
     /// that polls doorbell records answers from the record, so that its own lag never causes an
-    /// RNR NAK or an overflow.
+    /// RNR NAK or an overflow, nor lets a CQE slip past the arm that came before it.
     fn late_doorbell(&mut self, queue: Queue) -> Option<Doorbell> {
         let _ = queue;
         None

@@ -1,7 +1,6 @@
 //! The card, and its side towards the network and the clock.
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeSet, VecDeque};
 use core::time::Duration;
 use core::{fmt, mem};
 
@@ -9,6 +8,7 @@ use crate::check::dpm::Burst;
 use crate::faults::Injector;
 use crate::host::Host;
 use crate::qp::{Failure, Qp};
+use crate::schedule::Schedule;
 use crate::table::Table;
 use crate::wire::Port;
 use crate::{
@@ -16,45 +16,9 @@ use crate::{
     Resource, Wire,
 };
 
-/// However many QPs share the send window, each may have this many packets in flight.
-const MIN_WINDOW: u32 = 2;
-
 /// The card keeps time in nanoseconds, which last for five centuries.
 pub(crate) fn nanoseconds(time: Duration) -> u64 {
     u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
-}
-
-/// Which QPs need attention, and when. A step looks at no others.
-#[derive(Default)]
-pub(crate) struct Schedule {
-    ready: VecDeque<QpId>,
-    timers: BTreeSet<(u64, QpId)>,
-    /// The number of QPs with unfinished requests.
-    busy: u32,
-}
-
-impl Schedule {
-    #[inline]
-    pub fn wake(&mut self, qp: &mut Qp) {
-        if !mem::replace(&mut qp.scheduled, true) {
-            self.ready.push_back(qp.id);
-        }
-    }
-
-    /// Files a QP under its deadline, and counts it if it is busy.
-    #[inline]
-    pub fn file(&mut self, qp: &mut Qp, deadline: Option<u64>, busy: bool) {
-        let filed = mem::replace(&mut qp.filed_deadline, deadline);
-        if filed != deadline {
-            if let Some(filed) = filed {
-                self.timers.remove(&(filed, qp.id));
-            }
-            self.timers
-                .extend(deadline.map(|deadline| (deadline, qp.id)));
-        }
-        self.busy += u32::from(busy);
-        self.busy -= u32::from(mem::replace(&mut qp.shares_window, busy));
-    }
 }
 
 /// A software FastLinQ card with one RoCEv2 port.
@@ -94,7 +58,7 @@ impl<B: Bus> Card<B> {
             pds: Table::new(Resource::Pd),
             xrcds: Table::new(Resource::Xrcd),
             pages: Table::new(Resource::Dpi),
-            schedule: Schedule::default(),
+            schedule: Schedule::new(config.send_window),
             barriers: 0,
             flushes: 0,
             port: Port::new(config.source_port),
@@ -141,7 +105,7 @@ impl<B: Bus> Card<B> {
         {
             host.counters.wrong_peer += 1;
         } else if qp.receive(host, &headers, data) {
-            self.schedule.wake(qp);
+            self.schedule.wake(qp.id);
         } else {
             host.counters.unknown_qp += 1;
         }
@@ -150,36 +114,25 @@ impl<B: Bus> Card<B> {
     /// Does the work that is due at `now`: runs the timers, sends packets, flushes the wire, and
     /// only then writes CQEs.
     ///
-    /// A step sends at most a window of requests and one of replies for each busy QP, and spends
-    /// nothing on idle ones. `now` may count from any fixed moment; it never runs backwards.
+    /// A step sends each peer at most a window of requests, and a share of one in replies for each
+    /// QP. It spends nothing on idle QPs. `now` may count from any fixed moment; it never runs
+    /// backwards.
     pub fn step(&mut self, now: Duration, wire: &mut impl Wire) {
         self.now = self.now.max(nanoseconds(now));
-        let schedule = &mut self.schedule;
-        while let Some(&(_, id)) = schedule.timers.first().filter(|timer| timer.0 <= self.now) {
-            schedule.timers.pop_first();
-            if let Some(qp) = self.qps.get_mut(id.slot()) {
-                qp.filed_deadline = None;
-                schedule.wake(qp);
-            }
-        }
-
-        let ready = schedule.ready.len();
-        let sharers = schedule.busy.max(ready as u32).max(1);
-        let window = (u32::from(self.config.send_window) / sharers).max(MIN_WINDOW);
+        self.schedule.begin_step(self.now);
         let mut sender = self.port.open(self.now, wire);
-        for _ in 0..ready {
-            let Some(qp) = schedule
-                .ready
-                .pop_front()
-                .and_then(|id| self.qps.get_mut(id.slot()))
-            else {
-                continue;
-            };
-            qp.scheduled = false;
-            if qp.serve(&mut self.host, &mut sender, window) {
-                schedule.wake(qp);
+        while let Some(id) = self.schedule.next_ready() {
+            if let Some(qp) = self.qps.get_mut(id.slot())
+                && let Some(load) = qp.load()
+            {
+                self.schedule.turn(id, load, |allowance| {
+                    qp.serve(&mut self.host, &mut sender, allowance);
+                    qp.load().unwrap_or(load)
+                });
+                if qp.has_answers() {
+                    self.schedule.defer(id);
+                }
             }
-            schedule.file(qp, qp.deadline(), qp.has_requests());
         }
         wire.flush();
         self.write_cqes();
@@ -197,7 +150,7 @@ impl<B: Bus> Card<B> {
                 && let Some(qp) = self.qps.get_mut(completion.qp.slot())
             {
                 qp.fail(&mut self.host, Failure(Some(QpEvent::Catastrophic)));
-                self.schedule.wake(qp);
+                self.schedule.wake(qp.id);
             }
         }
         self.host.due = due;
@@ -206,11 +159,8 @@ impl<B: Bus> Card<B> {
     /// When the card next needs a step, if nothing reaches it before. `None` means that it is
     /// idle, and zero that it has work now.
     pub fn next_deadline(&self) -> Option<Duration> {
-        if !self.schedule.ready.is_empty() {
-            return Some(Duration::ZERO);
-        }
-        let timer = self.schedule.timers.first().map(|&(deadline, _)| deadline);
-        let deadline = timer.into_iter().chain(self.port.next_deadline()).min();
+        let deadlines = [self.schedule.next_deadline(), self.port.next_deadline()];
+        let deadline = deadlines.into_iter().flatten().min();
         deadline.map(Duration::from_nanos)
     }
 

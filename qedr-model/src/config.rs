@@ -22,8 +22,9 @@ pub enum Checks {
 pub struct Config {
     /// The UDP port that packets come from. The ICRC covers it. Default: 4791.
     pub source_port: u16,
-    /// How many packets may await an answer, read responses included. The busy QPs share the
-    /// window, but each may always have two. Default: 64.
+    /// How many packets may await an answer from one peer, read responses included. The busy QPs
+    /// share the window, and take turns when it has less than two packets for each. It is at least
+    /// 2. Default: 64.
     pub send_window: u16,
     /// Whether destroying or resetting a live QP leaves flush CQEs behind, as under Linux.
     /// Default: true.

@@ -146,7 +146,7 @@ impl<B: Bus> Card<B> {
             qp.fail(host, Failure(Some(QpEvent::Catastrophic)));
         }
         if send || qp.state == QpState::Error {
-            self.schedule.wake(qp);
+            self.schedule.wake(id);
         }
     }
 

@@ -32,6 +32,7 @@ mod host;
 mod layout;
 mod link;
 mod qp;
+mod schedule;
 mod table;
 mod wire;
 

@@ -183,6 +183,7 @@ impl<B: Bus> Card<B> {
         let id = QpId::of_slot(self.qps.vacancy()?);
         let qp = Box::new(Qp::new(id, params, self.barriers)?);
         self.qps.insert(qp)?;
+        self.schedule.add(id);
         self.add_users(dependencies_of_qp(params.kind), 1);
         Ok(id)
     }
@@ -202,9 +203,13 @@ impl<B: Bus> Card<B> {
             return Ok(());
         }
         let qp = self.qps.find_mut(id.slot())?;
+        let former_peer = qp.peer();
         qp.modify(change, self.config.checks)?;
+        if let Some(peer) = former_peer.filter(|_| qp.peer() != former_peer) {
+            self.schedule.withdraw(id, peer);
+        }
         if qp.state == QpState::Error || qp.state == QpState::SendQueueDrain || qp.has_requests() {
-            self.schedule.wake(qp);
+            self.schedule.wake(id);
         }
         Ok(())
     }
@@ -230,7 +235,9 @@ impl<B: Bus> Card<B> {
 
     fn stop_qp(&mut self, id: QpId) -> Result<()> {
         let qp = self.qps.find_mut(id.slot())?;
-        self.schedule.file(qp, None, false);
+        if let Some(peer) = qp.peer() {
+            self.schedule.withdraw(id, peer);
+        }
         if self.config.flush_on_destroy {
             qp.abandon(&mut self.host);
             self.write_cqes();

@@ -26,6 +26,7 @@ pub(crate) enum SendStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReceiveStatus {
     Success = 0,
+    LocalAccess = 1,
     LocalLength = 2,
     LocalProtection = 4,
     MemoryManagement = 5,

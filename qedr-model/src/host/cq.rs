@@ -174,9 +174,7 @@ impl<B: Bus> Host<B> {
     #[inline]
     pub fn write_cqe(&mut self, completion: &Completion) -> bool {
         let id = completion.cq;
-        if self.cqs.get(id.0).is_some_and(Cq::is_full)
-            && let Some(Doorbell::Completion(value)) = self.bus.late_doorbell(Queue::Completion(id))
-        {
+        if let Some(Doorbell::Completion(value)) = self.bus.late_doorbell(Queue::Completion(id)) {
             self.ring_cq(value);
         }
         let Some(cq) = self.cqs.get_mut(id.0).filter(|cq| !cq.overflowed) else {

@@ -30,7 +30,7 @@ impl Refusal {
     const INVALID: Self = Self::invalid(QpEvent::InvalidRequest);
     const ACCESS: Self = Self::Fatal(
         Nak::Access,
-        ReceiveStatus::Flushed,
+        ReceiveStatus::LocalAccess,
         QpEvent::AccessViolation,
     );
     const OPERATIONAL: Self = Self::Fatal(
@@ -223,12 +223,16 @@ impl Responder {
         let span = host
             .regions
             .resolve(target.domain.remote(), key, address, left.into(), RIGHT);
-        let span = span.map_err(|_| Refusal::ACCESS)?;
 
+        // An immediate uses up a receive even if the write is refused, and the receive says why.
         if headers.opcode.takes_receive() {
-            let receive = self.take_receive(host, connection, target)?;
-            self.message = Message::Send { receive, length };
+            match self.take_receive(host, connection, target) {
+                Ok(receive) => self.message = Message::Send { receive, length },
+                Err(refusal) if span.is_ok() => return Err(refusal),
+                Err(_) => {}
+            }
         }
+        let span = span.map_err(|_| Refusal::ACCESS)?;
         span.write(&mut host.bus, data)
             .map_err(|_| Refusal::OPERATIONAL)?;
         if let Message::Send { receive, .. } = &self.message {

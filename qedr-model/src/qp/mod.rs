@@ -9,11 +9,14 @@ mod responder;
 mod responses;
 mod transmit;
 
+use core::net::IpAddr;
+
 use requester::Requester;
 use responder::{Responder, Source};
 
 use crate::card::nanoseconds;
 use crate::host::{Completion, Domain, Finished, Host, RingMemory, WorkQueue};
+use crate::schedule::{Allowance, Load};
 use crate::wire::{Headers, PSN_MASK, Sender};
 use crate::{
     Access, Bus, Checks, ControlError, CqId, Event, Path, QpAttributes, QpEvent, QpId, QpKind,
@@ -76,12 +79,6 @@ pub(crate) struct Qp {
     requester: Option<Requester>,
     responder: Option<Responder>,
     draining: bool,
-    /// Whether the card will serve the QP in its next step.
-    pub scheduled: bool,
-    /// The deadline under which the card has filed the QP.
-    pub filed_deadline: Option<u64>,
-    /// Whether the card counts the QP among those that share the send window.
-    pub shares_window: bool,
 }
 
 impl Qp {
@@ -147,9 +144,6 @@ impl Qp {
             requester,
             responder: source.map(Responder::new),
             draining: false,
-            scheduled: false,
-            filed_deadline: None,
-            shares_window: false,
         })
     }
 
@@ -241,8 +235,24 @@ impl Qp {
         self.requester.as_ref().is_some_and(Requester::has_requests)
     }
 
-    pub fn deadline(&self) -> Option<u64> {
-        self.requester.as_ref()?.deadline()
+    pub fn has_answers(&self) -> bool {
+        self.responder.as_ref().is_some_and(Responder::has_answers)
+    }
+
+    pub fn peer(&self) -> Option<IpAddr> {
+        Some(self.connection.as_ref()?.path.destination)
+    }
+
+    /// `None` until the QP is connected.
+    #[inline]
+    pub fn load(&self) -> Option<Load> {
+        let requester = self.requester.as_ref().filter(|_| self.state.is_sending());
+        Some(Load {
+            peer: self.peer()?,
+            in_flight: requester.map_or(0, Requester::in_flight),
+            has_requests: self.has_requests(),
+            deadline: requester.and_then(Requester::deadline),
+        })
     }
 
     /// Drops what an XRC target holds of an SRQ that is going away.
@@ -293,24 +303,25 @@ impl Qp {
         true
     }
 
-    /// Sends what is due and queues the CQEs. Returns whether more is due at once.
+    /// Sends what is due and queues the CQEs.
     pub fn serve(
         &mut self,
         host: &mut Host<impl Bus>,
         sender: &mut Sender<'_>,
-        window: u32,
-    ) -> bool {
+        allowance: &mut Allowance,
+    ) {
         let Some(connection) = self.connection else {
-            return false;
+            return;
         };
         if let Some(responder) = &mut self.responder
-            && let Err(failure) = responder.answer(host, &connection, sender, window)
+            && let Err(failure) = responder.answer(host, &connection, sender, allowance.share)
         {
             self.fail(host, failure);
         }
         let may_begin = self.state == QpState::ReadyToSend;
         if let Some(requester) = self.requester.as_mut().filter(|_| self.state.is_sending())
-            && let Err(failure) = requester.transmit(host, &connection, sender, window, may_begin)
+            && let Err(failure) =
+                requester.transmit(host, &connection, sender, allowance, may_begin)
         {
             self.fail(host, failure);
         }
@@ -321,7 +332,6 @@ impl Qp {
                 self.raise(host, QpEvent::Drained);
             }
         }
-        self.responder.as_ref().is_some_and(Responder::has_answers)
     }
 
     /// Stops the QP for good, and queues its last CQEs.

@@ -124,6 +124,11 @@ impl Requester {
         self.finished != self.queue.producer
     }
 
+    /// How many packets await an answer, or are awaited as read responses.
+    pub fn in_flight(&self) -> u32 {
+        (self.next_psn - self.unanswered_psn) as u32
+    }
+
     pub fn is_drained(&self) -> bool {
         self.outstanding.is_empty()
     }

@@ -131,8 +131,7 @@ impl Responder {
             }
             Err(Refusal::Fatal(nak, status, event)) => {
                 self.nak(Syndrome::Nak(nak));
-                let told =
-                    self.abort_message(connection, status) && status != ReceiveStatus::Flushed;
+                let told = self.abort_message(connection, status);
                 Err(Failure((!told).then_some(event)))
             }
         }

@@ -4,12 +4,13 @@ use super::requester::{Outstanding, Requester, Timer};
 use super::{Connection, Failure};
 use crate::host::{Data, Host, MemoryError, Request, SendStatus, SendWqe, Transfer, WqeError};
 use crate::layout::{self, MAX_INLINE, MAX_MESSAGE, WORD};
+use crate::schedule::Allowance;
 use crate::wire::{Operation, PSN_MASK, Sender};
 use crate::{Access, Bus, Mistake};
 
 /// Why the requester sends no more for now.
 enum Stop {
-    /// It waits for an answer or a doorbell.
+    /// It waits for an answer, a doorbell or its turn.
     Wait,
     /// The request at the cursor cannot be carried out. It fails once it is the oldest.
     Error(SendStatus, Option<Mistake>),
@@ -36,13 +37,13 @@ impl From<WqeError> for Stop {
 }
 
 impl Requester {
-    /// Runs the timers, and sends until `window` packets await an answer.
+    /// Runs the timers, and sends what the allowance has room for.
     pub fn transmit(
         &mut self,
         host: &mut Host<impl Bus>,
         connection: &Connection,
         sender: &mut Sender<'_>,
-        window: u32,
+        allowance: &mut Allowance,
         may_begin: bool,
     ) -> Result<(), Failure> {
         let now = sender.now;
@@ -64,14 +65,13 @@ impl Requester {
         }
 
         let stop = loop {
-            let in_flight = (self.next_psn - self.unanswered_psn) as u32;
             let probing = self.probe_psn.is_some_and(|psn| psn >= self.unanswered_psn);
-            let outcome = if in_flight >= window || probing {
+            let outcome = if self.in_flight() >= allowance.share || probing {
                 Err(Stop::Wait)
             } else if self.cursor < self.outstanding.len() {
-                self.send_packet(host, connection, sender, in_flight, window)
+                self.send_packet(host, connection, sender, allowance)
             } else if may_begin && self.queue.waiting() != 0 {
-                self.begin(host, connection, window)
+                self.begin(host, connection, allowance.share)
             } else {
                 Err(Stop::Wait)
             };
@@ -86,7 +86,8 @@ impl Requester {
             return Err(self.fail(status));
         }
 
-        let waiting = self.unanswered_psn < self.fresh_psn;
+        // A retry that still waits for its turn is not timed.
+        let waiting = self.in_flight() != 0;
         if self.timer == Timer::Off && waiting && connection.ack_timeout != 0 {
             self.timer = Timer::Ack {
                 until: now.saturating_add(connection.ack_timeout),
@@ -189,9 +190,9 @@ impl Requester {
         host: &mut Host<impl Bus>,
         connection: &Connection,
         sender: &mut Sender<'_>,
-        in_flight: u32,
-        window: u32,
+        allowance: &mut Allowance,
     ) -> Result<(), Stop> {
+        let (in_flight, window) = (self.in_flight(), allowance.share);
         let request = &self.outstanding[self.cursor];
         let transfer = &request.transfer;
         let index = (self.next_psn - request.first_psn) as u32;
@@ -209,17 +210,20 @@ impl Requester {
                 headers.address = headers.address.wrapping_add(offset.into());
                 headers.length = left.min(psns << connection.mtu_log);
             }
-            self.read_ends.push_back(self.next_psn + u64::from(psns));
             (headers, psns, 0)
         } else {
             let headers =
                 transfer.headers(connection.xrc, index == 0, index + 1 == request.packets);
             (headers, 1, connection.mtu().min(left as usize))
         };
+        if psns > allowance.room {
+            allowance.wants_room = true;
+            return Err(Stop::Wait);
+        }
         let probe = headers.opcode.takes_receive() && request.receives_before >= self.receive_limit;
         // Asking halfway too lets the window reopen before it has closed.
         let window_mark = in_flight + 1 == window || in_flight + 1 == window / 2;
-        headers.ack_request = headers.opcode.last || probe || window_mark;
+        headers.ack_request = headers.opcode.last || probe || window_mark || psns == allowance.room;
         headers.destination_qp = connection.peer_qp;
         headers.psn = self.next_psn as u32 & PSN_MASK;
 
@@ -245,6 +249,11 @@ impl Requester {
         host.counters.retransmissions += u64::from(self.next_psn < self.fresh_psn);
         self.probe_psn = probe.then_some(self.next_psn);
         self.next_psn += u64::from(psns);
+        if transfer.operation.returns_data() {
+            self.read_ends.push_back(self.next_psn);
+        }
+        allowance.room -= psns;
+        allowance.used += psns;
         self.fresh_psn = self.fresh_psn.max(self.next_psn);
         self.cursor += usize::from(self.next_psn == request.end_psn());
         Ok(())

@@ -39,6 +39,17 @@ fn an_armed_cq_notifies_once() {
 }
 
 #[test]
+fn an_arm_outlasts_a_narrower_one_and_a_doorbell_without_one() {
+    for later in [ARM_SOLICITED, 0] {
+        let mut pair = Pair::new();
+        pair.b.ring_cq(ARM_ANY);
+        pair.b.ring_cq(later);
+        send(&mut pair, 0);
+        assert_eq!(pair.b.events().len(), 1);
+    }
+}
+
+#[test]
 fn a_cq_holds_one_entry_fewer_than_it_has() {
     let mut pair = Pair::new();
     (1..ENTRIES).for_each(|_| send(&mut pair, 0));
@@ -160,6 +171,14 @@ fn the_ack_leaves_before_the_receive_completes() {
     let mut log = pair.b.card.bus().log.clone();
     pair.b.card.step(Duration::ZERO, &mut log);
     assert_eq!(*log.0.borrow(), ["packet", "flush", "CQE"]);
+}
+
+#[test]
+fn a_late_arm_is_seen_before_the_next_cqe() {
+    let mut pair = watched_pair();
+    pair.b.card.bus_mut().late = Some(Doorbell::Completion(pair.b.cq_doorbell(ARM_ANY)));
+    send(&mut pair, 0);
+    assert_eq!(pair.b.events().len(), 1);
 }
 
 #[test]

@@ -47,6 +47,27 @@ fn a_remote_request_is_held_to_key_domain_bounds_and_rights() {
 }
 
 #[test]
+fn a_refused_write_with_immediate_fails_the_receive_if_it_reaches_one() {
+    // Only the last packet of a write shows that it has an immediate.
+    for (length, receives, outcomes) in [
+        (8, 2, vec![(1, LOCAL_ACCESS), (2, RECEIVE_FLUSHED)]),
+        (8, 0, vec![]),
+        (3000, 2, vec![(2, RECEIVE_FLUSHED)]),
+    ] {
+        let mut pair = Pair::new();
+        let (source, target) = (pair.a.holding(&vec![1; length]), pair.b.empty(length));
+        (0..receives).for_each(|_| pair.b.post_receive(&[]));
+        let write = Wqe::write(&[source], target.with_key(target.key + 1)).immediate(1);
+        assert_eq!(pair.execute(write), [(1, REMOTE_ACCESS)]);
+        assert_eq!(pair.b.outcomes(), outcomes);
+        assert_eq!(pair.b.bytes(target), vec![0; length]);
+        let event = pair.b.qp_event(QpEvent::AccessViolation);
+        let is_told = outcomes.contains(&(1, LOCAL_ACCESS));
+        assert_eq!(pair.b.events(), Vec::from_iter((!is_told).then_some(event)));
+    }
+}
+
+#[test]
 fn invalid_requests_are_refused() {
     type Case = (fn(&mut QpAttributes), fn(Buffer, Buffer) -> Wqe);
     let cases: [Case; 3] = [
@@ -117,6 +138,7 @@ fn a_read_needs_a_writable_buffer_and_a_read_limit() {
         pair.execute(Wqe::read(remote, &[local])),
         [(1, LOCAL_PROTECTION)]
     );
+    assert_eq!(pair.a.card.counters().sent.packets(), 0);
 
     let mut pair = Pair::with(|qp| qp.max_reads_out = Some(0));
     assert_eq!(pair.execute(Wqe::read(remote, &[])), [(1, LOCAL_OPERATION)]);

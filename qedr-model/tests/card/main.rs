@@ -12,4 +12,5 @@ mod recovery;
 mod requests;
 mod rig;
 mod simulation;
+mod windows;
 mod wireshark;

@@ -11,6 +11,7 @@ const STALE: u8 = 0xa5;
 pub mod status {
     pub const OK: u8 = 0;
     pub const BAD_RESPONSE: u8 = 1;
+    pub const LOCAL_ACCESS: u8 = 1;
     pub const LOCAL_LENGTH: u8 = 2;
     pub const LOCAL_OPERATION: u8 = 3;
     pub const LOCAL_PROTECTION: u8 = 4;
