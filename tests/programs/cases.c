@@ -1,54 +1,7 @@
 /* cases NAME: one check, in one process, of the kernel's answers.
- * All but unmapped_region hold for Linux's qedr as they do for `qedr run`. */
-#include "verbs.h"
+ * All but unmapped_region and limits hold for Linux's qedr as they do for `qedr run`. */
+#include "cases.h"
 #include <poll.h>
-#include <rdma/ib_user_verbs.h>
-#include <sys/wait.h>
-
-enum { BUFFER_SIZE = 1 << 16, MESSAGE = 64 };
-
-static struct host host;
-
-static void send_message(struct ibv_qp *qp, const struct ibv_mr *mr, enum ibv_wr_opcode opcode, uint32_t key)
-{
-	struct ibv_sge sge = { (uintptr_t)mr->addr, MESSAGE, mr->lkey };
-	struct ibv_send_wr *bad, wr = {
-		.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED,
-		.invalidate_rkey = key, .wr.rdma = { (uintptr_t)host.mr->addr + MESSAGE, key },
-	};
-
-	CHECK(!ibv_post_send(qp, &wr, &bad));
-}
-
-/* Receives land in the buffer's second message. */
-static void post_receive(struct ibv_qp *qp)
-{
-	struct ibv_sge sge = { (uintptr_t)host.mr->addr + MESSAGE, MESSAGE, host.mr->lkey };
-	struct ibv_recv_wr *bad, wr = { .sg_list = &sge, .num_sge = 1 };
-
-	CHECK(!(qp->srq ? ibv_post_srq_recv(qp->srq, &wr, &bad) : ibv_post_recv(qp, &wr, &bad)));
-}
-
-/* A QP that talks to itself, and fails if it ever finds no receive. */
-static struct ibv_qp *looped(struct ibv_qp *qp)
-{
-	struct ibv_qp_attr attr = connection_to(host.gid, qp->qp_num);
-
-	attr.rnr_retry = 0;
-	connect_qp(qp, attr);
-	return qp;
-}
-
-static void round_trip(struct ibv_qp *qp)
-{
-	uint8_t *buffer = host.mr->addr;
-
-	memset(buffer, buffer[0] + 1, MESSAGE);
-	post_receive(qp);
-	send_message(qp, host.mr, IBV_WR_SEND, 0);
-	CHECK(!poll_completion(host.cq).status && !poll_completion(host.cq).status);
-	CHECK(!memcmp(buffer, buffer + MESSAGE, MESSAGE));
-}
 
 static void set_state(struct ibv_qp *qp, enum ibv_qp_state state)
 {
@@ -67,13 +20,6 @@ static void expect_async_event(enum ibv_event_type type, const void *object)
 	CHECK(!ibv_get_async_event(host.context, &event));
 	CHECK(event.event_type == type && (void *)event.element.qp == object);
 	ibv_ack_async_event(&event);
-}
-
-static void wait_for_success(pid_t child)
-{
-	int status;
-
-	CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
 }
 
 static void transitions(void)
@@ -132,6 +78,39 @@ static void unpinnable_memory(void)
 	CHECK(!ibv_reg_mr(host.pd, host.mr->addr, BUFFER_SIZE, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
 }
 
+/* Linux pins the pages that a region touches, and wants at least one. */
+static void empty_region(void)
+{
+	uint8_t *unmapped = map_memory(BUFFER_SIZE, PROT_READ);
+	struct ibv_mr *mr = ibv_reg_mr(host.pd, (uint8_t *)host.mr->addr + 1, 0, ALL_ACCESS);
+
+	CHECK(mr && !ibv_dereg_mr(mr));
+	CHECK(!ibv_reg_mr(host.pd, host.mr->addr, 0, ALL_ACCESS) && errno == EFAULT);
+	CHECK(!munmap(unmapped, BUFFER_SIZE) && !ibv_reg_mr(host.pd, unmapped + 1, 0, 0) && errno == EFAULT);
+}
+
+/* As many as the device says can be made, and then one more only in the place of another. */
+#define CHECK_LIMIT(limit, refusal, make, destroy) do { \
+	void *last = NULL; \
+	for (int i = 0; i < (limit); i++) \
+		CHECK(last = (make)); \
+	CHECK(!(make) && errno == (refusal)); \
+	CHECK(!destroy(last) && (make)); \
+} while (0)
+
+static void limits(void)
+{
+	struct ibv_device_attr device;
+	struct ibv_srq_init_attr srq = { .attr = { 1, 1, 0 } };
+
+	CHECK(!ibv_query_device(host.context, &device));
+	/* The host has one CQ, one region and one domain already. */
+	CHECK_LIMIT(device.max_cq - 1, EINVAL, ibv_create_cq(host.context, 1, NULL, NULL, 0), ibv_destroy_cq);
+	CHECK_LIMIT(device.max_srq, ENOMEM, ibv_create_srq(host.pd, &srq), ibv_destroy_srq);
+	CHECK_LIMIT(device.max_mr - 1, ENOMEM, ibv_reg_mr(host.pd, host.mr->addr, 1, 0), ibv_dereg_mr);
+	CHECK_LIMIT(device.max_pd - 1, ENOMEM, ibv_alloc_pd(host.context), ibv_dealloc_pd);
+}
+
 static void unmapped_region(void)
 {
 	struct ibv_qp *qp = looped(create_rc(&host, NULL));
@@ -158,6 +137,51 @@ static void bad_keys(void)
 	send_message(qp, host.mr, IBV_WR_RDMA_WRITE, host.mr->rkey + 1);
 	CHECK(poll_completion(host.cq).status == IBV_WC_REM_ACCESS_ERR);
 	expect_async_event(IBV_EVENT_QP_ACCESS_ERR, other);
+}
+
+static void refused_immediate(void)
+{
+	struct ibv_qp *qp = create_rc(&host, NULL), *other = create_rc(&host, NULL);
+
+	connect_qp(qp, connection_to(host.gid, other->qp_num));
+	connect_qp(other, connection_to(host.gid, qp->qp_num));
+	post_receive(other);
+	send_message(qp, host.mr, IBV_WR_RDMA_WRITE_WITH_IMM, host.mr->rkey + 1);
+	for (int side = 0; side < 2; side++) {
+		struct ibv_wc wc = poll_completion(host.cq);
+
+		CHECK(wc.status == (wc.qp_num == qp->qp_num ? IBV_WC_REM_ACCESS_ERR : IBV_WC_LOC_ACCESS_ERR));
+	}
+}
+
+/* The poll's doorbell takes the place of the arm's, and the card must have seen both. */
+static void arm_before_flush(void)
+{
+	for (int round = 0; round < 50; round++) {
+		struct ibv_qp *qp = looped(create_rc(&host, NULL));
+
+		post_receive(qp);
+		CHECK(!ibv_req_notify_cq(host.cq, 0));
+		set_state(qp, IBV_QPS_ERR);
+		CHECK(poll_completion(host.cq).status == IBV_WC_WR_FLUSH_ERR);
+		wait_for_event(&host);
+		CHECK(!ibv_destroy_qp(qp));
+	}
+}
+
+/* On the card's first QP, the doorbell of the last of these receives is all zeros. */
+static void receive_count_wraps(void)
+{
+	struct ibv_qp *qp = looped(create_rc(&host, NULL));
+
+	for (int posted = 0; posted <= UINT16_MAX; posted += QUEUE_DEPTH) {
+		for (int i = 0; i < QUEUE_DEPTH; i++) {
+			post_receive(qp);
+			send_message(qp, host.mr, IBV_WR_SEND, 0);
+		}
+		for (int i = 0; i < 2 * QUEUE_DEPTH; i++)
+			CHECK(!poll_completion(host.cq).status);
+	}
 }
 
 /* The card must see a receive before the send that needs it, and before the command that flushes it. */
@@ -216,17 +240,6 @@ static void unread_events(void)
 	}
 	CHECK(!ibv_destroy_qp(qp) && !ibv_destroy_srq(srq) && !ibv_destroy_cq(host.cq));
 	CHECK(!is_readable(host.channel->fd, 0) && !is_readable(host.context->async_fd, 0));
-}
-
-/* Sends one command by write(), and returns its errno. */
-static int write_command(uint32_t command, const void *request, size_t size, size_t response_size)
-{
-	struct { struct ib_uverbs_cmd_hdr header; uint8_t body[MESSAGE]; } message = {
-		.header = { command, (sizeof message.header + size) / 4, response_size / 4 },
-	};
-
-	memcpy(message.body, request, size);
-	return write(host.context->cmd_fd, &message, sizeof message.header + size) < 0 ? errno : 0;
 }
 
 static void written_commands(void)
@@ -314,21 +327,13 @@ static void fork_and_exec(void)
 
 int main(int argc, char **argv)
 {
-#define CASE(name) { #name, name }
-	static const struct { const char *name; void (*run)(void); } CASES[] = {
+	static const struct named_case CASES[] = {
 		CASE(transitions), CASE(objects_in_use), CASE(unpinnable_memory), CASE(unmapped_region),
 		CASE(bad_keys), CASE(doorbell_order), CASE(damaged_cqes), CASE(reset),
 		CASE(unread_events), CASE(written_commands), CASE(shared_domains), CASE(opened_qp),
-		CASE(queried_gid), CASE(fork_and_exec),
+		CASE(queried_gid), CASE(fork_and_exec), CASE(empty_region), CASE(limits),
+		CASE(refused_immediate), CASE(arm_before_flush), CASE(receive_count_wraps),
 	};
 
-	for (size_t i = 0; argc == 2 && i < COUNT(CASES); i++) {
-		if (!strcmp(argv[1], CASES[i].name)) {
-			host = open_host(BUFFER_SIZE);
-			CASES[i].run();
-			return EXIT_SUCCESS;
-		}
-	}
-	fputs("no such case\n", stderr);
-	return EXIT_FAILURE;
+	return run_case(CASES, COUNT(CASES), argc == 2 ? argv[1] : "");
 }

@@ -1,12 +1,13 @@
-//! What `qedr run` answers in the kernel's place. The checks are in `programs/cases.c`.
+//! What `qedr run` answers in the kernel's place. The checks are in `programs/cases.c` and
+//! `programs/hardship.c`.
 
 use qedr_tests::{RUST, STOCK, qedr_run, run};
 
 macro_rules! cases {
-    ($flags:ident: $($name:ident)*) => {$(
+    ($flags:ident, $program:literal: $($name:ident)*) => {$(
         #[test]
         fn $name() {
-            run(&mut qedr_run($flags, concat!("cases.c ", stringify!($name)))).expect_success();
+            run(&mut qedr_run($flags, concat!($program, " ", stringify!($name)))).expect_success();
         }
     )*};
 }
@@ -15,16 +16,36 @@ macro_rules! on_both_providers {
     ($($name:ident)*) => {
         mod rust {
             use super::*;
-            cases!(RUST: $($name)* opened_qp queried_gid);
+            cases!(RUST, "cases.c": $($name)* opened_qp queried_gid limits);
         }
         mod stock {
             use super::*;
-            cases!(STOCK: $($name)*);
+            cases!(STOCK, "cases.c": $($name)*);
         }
     };
 }
 
 on_both_providers! {
     transitions objects_in_use unpinnable_memory unmapped_region bad_keys doorbell_order reset
-    unread_events written_commands shared_domains fork_and_exec
+    unread_events written_commands shared_domains fork_and_exec empty_region refused_immediate
+    arm_before_flush receive_count_wraps
+}
+
+cases! {
+    RUST, "hardship.c":
+    undumpable no_free_descriptor foreign_descriptors stopped_neighbours no_memory pending_cancel
+}
+
+#[test]
+fn other_user() {
+    if !rustix::process::geteuid().is_root() {
+        // Past the test harness, which would hide it.
+        let notice = b"other_user is left out: only root can change its user\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+    }
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", r#"umask 077 && exec "$0" "$@""#]);
+    let inner = qedr_run(RUST, "hardship.c other_user");
+    command.arg(inner.get_program()).args(inner.get_args());
+    run(command.env("TMPDIR", "/tmp")).expect_success();
 }

@@ -39,6 +39,23 @@ fn signals_reach_the_program_and_nothing_is_left_behind() {
 }
 
 #[test]
+fn the_next_run_removes_the_directory_of_a_killed_one_and_no_other() {
+    let directory = tempfile::tempdir().unwrap();
+    let start = |script| Process::start(shell(script).env("TMPDIR", directory.path()));
+    let count = || directory.path().read_dir().unwrap().count();
+    std::fs::create_dir(directory.path().join("qedr-source")).unwrap();
+    let mut living = start(r#": > "$TMPDIR"/ready; exec sleep 120"#);
+    living.wait_until(|| directory.path().join("ready").exists());
+    start("kill -KILL $PPID").finish();
+    assert_eq!(count(), 4);
+    start("true").finish().expect_success();
+    assert_eq!(count(), 3);
+    living.signal(Signal::TERM);
+    living.finish();
+    assert_eq!(count(), 2);
+}
+
+#[test]
 fn the_processes_of_a_run_share_its_card() {
     let port = free_port();
     let mut command = shell(&format!(

@@ -1,11 +1,11 @@
 //! Recognises the device node and the files opened on it. Nothing here changes `errno`.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use qedr_preload_wire::{DEVICE_FILE_MODE, DEVICE_NUMBER, Message};
 use rustix::io::{Errno, FdFlags, Result};
 
+use crate::descriptor::borrow;
 use crate::link;
 
 const NODE: &CStr = c"/dev/infiniband/uverbs0";
@@ -28,34 +28,28 @@ pub fn file_inode(fd: c_int) -> Option<u64> {
     is_file_mode(status.st_mode).then_some(status.st_ino)
 }
 
-/// One of the program's descriptors, for the length of the program's call.
-pub fn borrow<'call>(fd: c_int) -> Result<BorrowedFd<'call>> {
-    if fd < 0 {
-        return Err(Errno::BADF);
-    }
-    // SAFETY: the descriptor only goes to the kernel, which refuses it if it is not open.
-    Ok(unsafe { BorrowedFd::borrow_raw(fd) })
-}
-
 pub fn describe(status: &mut libc::stat) {
     status.st_mode = NODE_MODE;
     status.st_rdev = libc::makedev(DEVICE_NUMBER.0, DEVICE_NUMBER.1);
 }
 
 pub fn open(flags: c_int) -> Result<u64> {
-    let (fd, _) = link::call(Message::Open {})?;
+    let fd = link::call(Message::Open {})?;
     if flags & libc::O_CLOEXEC == 0 {
         rustix::io::fcntl_setfd(borrow(fd as c_int)?, FdFlags::empty())?;
     }
     Ok(fd)
 }
 
-/// The shared memory that holds the page at `offset` of a device file.
-pub fn backing(file: u64, offset: libc::off_t, len: usize, flags: c_int) -> Result<OwnedFd> {
+/// Has `map` map the shared memory that holds the page at `offset` of a device file.
+pub fn map(
+    file: u64,
+    (offset, len, flags): (libc::off_t, usize, c_int),
+    map: impl FnOnce(c_int) -> *mut c_void,
+) -> Result<*mut c_void> {
     if flags & libc::MAP_SHARED == 0 {
         return Err(Errno::INVAL);
     }
     let (offset, len) = (offset as u64, len as u64);
-    let (_, backing) = link::call(Message::Mmap { file, offset, len })?;
-    backing.ok_or(Errno::MFILE)
+    link::call_with_pages(Message::Mmap { file, offset, len }, |_, pages| map(pages))
 }

@@ -1,20 +1,22 @@
 //! The library that `qedr run` preloads. It takes libc's calls on `/dev/infiniband/uverbs0` to the
 //! `qedr` process, which stands in for the kernel and runs the card.
 //!
-//! It starts no thread and keeps no descriptor or lock, so `fork` and `exec` need no care.
+//! It starts no thread and allocates nothing, since the system calls that it stands for work with
+//! the heap used up.
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 #![allow(
     clippy::missing_safety_doc,
     reason = "each export has the contract of its namesake in libc"
 )]
 
+mod descriptor;
 mod device;
+mod line;
 mod link;
 #[macro_use]
 mod next;
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
-use std::os::fd::AsRawFd;
 
 use libc::{off_t, stat as Stat};
 use qedr_preload_wire::Message;
@@ -49,7 +51,7 @@ fn libc_or_device(fd: c_int, real: impl FnOnce() -> i64, call: impl FnOnce(u64) 
     match (result == -1).then(|| device::file_inode(fd)).flatten() {
         Some(file) => {
             set_errno(errno_before);
-            to_c(link::call(call(file)).map(|(value, _)| value))
+            to_c(link::call(call(file)))
         }
         None => result,
     }
@@ -144,11 +146,11 @@ macro_rules! mmap_functions {
             if mapping != libc::MAP_FAILED {
                 return mapping;
             }
-            match device::file_inode(fd).map(|file| device::backing(file, offset, len, flags)) {
-                Some(Ok(backing)) => map(backing.as_raw_fd()),
-                Some(Err(errno)) => to_c(Err(errno)) as *mut c_void,
-                None => mapping,
-            }
+            let Some(file) = device::file_inode(fd) else {
+                return mapping;
+            };
+            let mapping = device::map(file, (offset, len, flags), map);
+            mapping.unwrap_or_else(|errno| to_c(Err(errno)) as *mut c_void)
         }
     )*};
 }
@@ -199,7 +201,7 @@ pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     let result = unsafe { next!(static CLOSE: fn(c_int) -> c_int)(fd) };
     if was_device {
         // If the card has gone, there is nothing to wait for.
-        let _ = link::call(Message::Closed {});
+        let _ = link::report_close();
     }
     result
 }

@@ -1,36 +1,57 @@
 //! Makes one call to `qedr run`, and does the favours that it asks meanwhile.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::os::fd::{AsFd, IntoRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::c_int;
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use qedr_preload_wire::{Message, Provider, SOCKET_NAME};
-use rustix::fs::{Mode, OFlags};
-use rustix::io::{Errno, Result, retry_on_intr};
+use qedr_preload_wire::{Message, Provider};
+use rustix::io::{Errno, Result};
 use rustix::mm::{self, Advice};
-use rustix::net::SocketAddrUnix;
 
-use crate::device;
+use crate::descriptor;
+use crate::line::{self, Line, library_at};
 
 /// Deep enough to reach the provider from inside libibverbs.
 const STACK_FRAMES: usize = 24;
 
-/// Returns the call's value and descriptor. Without a card it fails as a removed device does.
-pub fn call(message: Message) -> Result<(u64, Option<OwnedFd>)> {
-    std::panic::catch_unwind(|| converse(message)).unwrap_or(Err(Errno::IO))
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, former: *mut c_int) -> c_int;
 }
 
-fn converse(call: Message) -> Result<(u64, Option<OwnedFd>)> {
-    let socket = connect()?;
-    // This descriptor needs no right to trace us, and reaches nothing after an exec.
-    let flags = OFlags::RDWR | OFlags::CLOEXEC;
-    let memory = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty())?;
-    call.send(&socket, Some(memory.as_fd()))?;
-    drop(memory);
+/// Returns the call's value. Without a card it fails as a removed device does.
+pub fn call(message: Message) -> Result<u64> {
+    call_with_pages(message, |value, _| value)
+}
+
+/// Makes a call, and gives `then` its value and the descriptor of the shared pages.
+pub fn call_with_pages<T>(message: Message, then: impl FnOnce(u64, c_int) -> T) -> Result<T> {
+    shielded(|| line::with_line(|line| Ok(then(converse(line, message)?, line.pages.as_raw_fd()))))
+}
+
+/// Says that a descriptor of a device file has been closed, and hangs up after the last file.
+pub fn report_close() -> Result<()> {
+    shielded(|| line::with_last_line(|line| Ok(converse(line, Message::Closed {})? != 0)))
+}
+
+/// Lets nothing unwind out of a call: neither a panic, nor a pending `pthread_cancel`, which libc
+/// would act on when we close a descriptor.
+fn shielded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut state = 0;
+    // SAFETY: the state is valid, and there is room for the former one.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state) };
+    let result = catch_unwind(AssertUnwindSafe(call)).unwrap_or(Err(Errno::IO));
+    // SAFETY: libc gave us this state. A deferred cancellation waits for the next of its points.
+    unsafe { pthread_setcancelstate(state, &mut 0) };
+    result
+}
+
+fn converse(Line { socket, .. }: &Line, call: Message) -> Result<u64> {
+    call.send(socket, None).map_err(|_| Errno::IO)?;
     loop {
-        let (message, attached) = Message::receive(&socket)?;
+        let (message, attached) = Message::receive(socket)?;
         let mut lent = None;
         let result = match message {
             Message::Pin {
@@ -41,34 +62,16 @@ fn converse(call: Message) -> Result<(u64, Option<OwnedFd>)> {
             Message::Install {} => attached
                 .map(|fd| fd.into_raw_fd() as u64)
                 .ok_or(Errno::MFILE),
-            Message::Fetch { fd } => device::borrow(fd as c_int).and_then(|fd| {
-                rustix::io::fcntl_getfd(fd)?;
+            Message::Fetch { fd } => descriptor::borrow(fd as c_int).map(|fd| {
                 lent = Some(fd);
-                Ok(0)
+                0
             }),
             Message::WhoCalls {} => Ok(calling_provider().map_or(0, |provider| provider as u64)),
-            done => return Ok((done.result().ok_or(Errno::IO)??, attached)),
+            done => return done.result().ok_or(Errno::IO)?,
         };
-        Message::done(result).send(&socket, lent)?;
-    }
-}
-
-fn connect() -> Result<OwnedFd> {
-    let ourselves = library_at(connect as *const c_void).ok_or(Errno::IO)?;
-    let path = Path::new(OsStr::from_bytes(ourselves)).with_file_name(SOCKET_NAME);
-    let address = SocketAddrUnix::new(path)?;
-    let socket = qedr_preload_wire::socket()?;
-    retry_on_intr(|| rustix::net::connect(&socket, &address)).map_err(|_| Errno::IO)?;
-    Ok(socket)
-}
-
-/// The path by which the library that holds `code` was loaded. The code is running, so it stays.
-fn library_at<'call>(code: *const c_void) -> Option<&'call [u8]> {
-    // SAFETY: `Dl_info` is plain data, and `dladdr` gives a C string or null for the name.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        let found = libc::dladdr(code, &mut info) != 0 && !info.dli_fname.is_null();
-        found.then(|| CStr::from_ptr(info.dli_fname).to_bytes())
+        // The call must be seen to its end, even if the descriptor cannot be sent.
+        let sent = Message::done(result).send(socket, lent);
+        sent.or_else(|errno| Message::done(Err(errno)).send(socket, None))?;
     }
 }
 

@@ -3,10 +3,12 @@
 mod host;
 mod port;
 mod records;
+mod sockets;
 
 pub use host::{Host, Space};
 pub use port::Port;
 pub use records::Records;
+pub use sockets::SEND_WINDOW;
 
 /// The model, plugged into the programs of one run.
 pub type Card = qedr_model::Card<Host>;

@@ -1,6 +1,5 @@
-//! The card's network port: a UDP socket that carries RoCEv2, and its capture file.
+//! The card's network port: its address, the RoCEv2 packets that pass it, and their capture.
 
-use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -9,17 +8,11 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
-use qedr_model::{MAX_PACKET, Packet, ROCE_PORT, Wire, pcap};
+use qedr_model::{Packet, ROCE_PORT, Wire, pcap};
 use qedr_uverbs_abi::mtu;
-use rustix::net::sockopt;
 
-/// What we ask for. Linux grants at most `net.core.rmem_max`.
-const SOCKET_BUFFER: usize = 4 << 20;
-/// What Linux charges a socket's buffer for the largest packet, with room to spare.
-const PACKET_CHARGE: usize = 3 * MAX_PACKET;
-const SEND_WINDOWS: (usize, usize) = (8, 64);
-/// How many packets the card takes in before it next acts.
-const RECEIVE_BATCH: usize = 64;
+use super::sockets::Sockets;
+
 /// The room that Linux leaves for headers when it derives a RoCE MTU from an interface's.
 const HEADER_ROOM: usize = 96;
 /// Runs take addresses in 127.64.0.0/10, which has one for every process id.
@@ -27,36 +20,27 @@ const LOOPBACK_BASE: Ipv4Addr = Ipv4Addr::new(127, 64, 0, 0);
 const LOOPBACK_ATTEMPTS: u32 = 256;
 
 pub struct Port {
-    socket: UdpSocket,
+    sockets: Sockets,
     address: IpAddr,
     mtu: u8,
-    capture: Option<io::Result<BufWriter<File>>>,
+    capture: Capture,
     has_warned: bool,
 }
 
 impl Port {
     /// Listens on `address`, or on a loopback address that no other run has.
-    pub fn open(address: Option<IpAddr>) -> Result<Self> {
+    pub fn open(address: Option<IpAddr>, buffer_size: usize) -> Result<Self> {
         let socket = match address {
             Some(address) => bind(address.to_canonical())?,
             None => bind_loopback()?,
         };
         let address = socket.local_addr()?.ip();
-        sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER)?;
-        socket.set_nonblocking(true)?;
-        match address {
-            // The ICRC covers the IPv4 identification, which this option makes zero.
-            IpAddr::V4(_) => {
-                sockopt::set_ip_mtu_discover(&socket, sockopt::Ipv4PathMtuDiscovery::DO)?
-            }
-            IpAddr::V6(_) => accept_zero_checksums(&socket)?,
-        }
         let mtu = interface_mtu(&socket, address).map_or(mtu::MTU_4096, roce_mtu);
         Ok(Self {
-            socket,
+            sockets: Sockets::new(socket, buffer_size)?,
             address,
             mtu,
-            capture: None,
+            capture: Capture(None),
             has_warned: false,
         })
     }
@@ -67,12 +51,12 @@ impl Port {
             file.write_all(&pcap::file_header()).map(|()| file)
         };
         let file = create().with_context(|| format!("cannot create {}", path.display()))?;
-        self.capture = Some(Ok(file));
+        self.capture.0 = Some(Ok(file));
         Ok(())
     }
 
     pub fn finish_capture(&mut self) -> Result<()> {
-        let written = self.capture.take().map_or(Ok(()), |file| file?.flush());
+        let written = self.capture.0.take().map_or(Ok(()), |file| file?.flush());
         written.context("cannot write the capture")
     }
 
@@ -95,34 +79,37 @@ impl Port {
         self.mtu
     }
 
-    /// How many packets a peer whose socket is like ours can take at once.
-    pub fn send_window(&self) -> u16 {
-        let buffer = sockopt::socket_recv_buffer_size(&self.socket).unwrap_or(0);
-        (buffer / PACKET_CHARGE).clamp(SEND_WINDOWS.0, SEND_WINDOWS.1) as u16
+    /// Prepares for the packets of a peer.
+    pub fn expect(&mut self, peer: IpAddr) {
+        if peer != self.address {
+            self.sockets.expect(peer);
+        }
     }
 
     /// Hands over a batch of the packets that have arrived, and says whether there were any.
     pub fn receive(&mut self, mut deliver: impl FnMut(&Packet<'_>)) -> bool {
-        // The extra byte lets the card see that a packet is too long.
-        let mut buffer = [0; MAX_PACKET + 1];
-        for received in 0..RECEIVE_BATCH {
-            let Ok((len, source)) = self.socket.recv_from(&mut buffer) else {
-                return received > 0;
-            };
-            let packet = Packet::new(source, self.address, &buffer[..len]);
-            self.record(&packet);
+        let mut has_received = false;
+        self.sockets.receive(|source, payload| {
+            let packet = Packet::new(source, self.address, payload);
+            self.capture.record(&packet);
             deliver(&packet);
-        }
-        true
+            has_received = true;
+        });
+        has_received
     }
+}
 
+/// The capture file, if there is one, or the error that ended it.
+struct Capture(Option<io::Result<BufWriter<File>>>);
+
+impl Capture {
     fn record(&mut self, packet: &Packet<'_>) {
-        if let Some(Ok(file)) = &mut self.capture {
+        if let Some(Ok(file)) = &mut self.0 {
             let mut entry = Vec::new();
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             pcap::append(&mut entry, now, packet);
             if let Err(error) = file.write_all(&entry) {
-                self.capture = Some(Err(error));
+                self.0 = Some(Err(error));
             }
         }
     }
@@ -130,16 +117,16 @@ impl Port {
 
 impl AsFd for Port {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.sockets.as_fd()
     }
 }
 
 impl Wire for Port {
     fn send(&mut self, packet: &Packet<'_>) {
-        self.record(packet);
+        self.capture.record(packet);
         let peer = packet.destination;
         // The transport deals with a packet that cannot be sent as with any that is lost.
-        if let Err(error) = self.socket.send_to(packet.payload, (peer, ROCE_PORT))
+        if let Err(error) = self.sockets.send(packet.payload, peer)
             && error.kind() != io::ErrorKind::WouldBlock
             && !std::mem::replace(&mut self.has_warned, true)
         {
@@ -149,7 +136,7 @@ impl Wire for Port {
     }
 
     fn looped_back(&mut self, packet: &Packet<'_>) {
-        self.record(packet);
+        self.capture.record(packet);
     }
 }
 
@@ -172,18 +159,6 @@ fn bind_loopback() -> Result<UdpSocket> {
         }
     }
     bail!("UDP port {ROCE_PORT} is taken on every address, perhaps by Soft-RoCE (rdma_rxe)")
-}
-
-/// RoCEv2 peers send no UDP checksum, which IPv6 sockets refuse by default.
-fn accept_zero_checksums(socket: &UdpSocket) -> io::Result<()> {
-    let (on, len): (c_int, _) = (1, size_of::<c_int>() as libc::socklen_t);
-    let (level, name) = (libc::IPPROTO_UDP, libc::UDP_NO_CHECK6_RX);
-    // SAFETY: the option's value is the `int` that we point at.
-    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const on).cast(), len) }
-    {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 fn roce_mtu(interface_mtu: usize) -> u8 {

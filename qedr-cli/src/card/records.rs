@@ -2,11 +2,12 @@
 //!
 //! In plain memory, doorbells overwrite one another, since all queues write the same words. But a
 //! driver also keeps each queue's last doorbell in a record, for the kernel to replay. Taking a
-//! record leaves zero there, so that a doorbell equal to the last one is seen too.
+//! record empties it, so that a doorbell equal to the last one is seen too.
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use qedr_model::{Doorbell, Queue};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
@@ -16,6 +17,21 @@ use rustix::param::page_size;
 
 /// One for each queue that a card can have, and the doorbell page. Unused pages cost no memory.
 const PAGES: usize = 128 << 10;
+/// With thousands of queues a look at the records takes long, so looks grow rarer to match.
+const PAUSE_PER_RECORD: Duration = Duration::from_nanos(100);
+/// Each look that finds nothing lengthens the pause, up to this many times.
+const MAX_BACKOFF: u32 = 8;
+/// How many doorbells the card takes before it next attends to its peers, whose timers are running.
+const BATCH: usize = 128;
+
+/// A value that is no doorbell of this queue. Zero is one for the first receive queue, whenever its
+/// count wraps.
+fn empty(queue: Queue) -> u64 {
+    match queue {
+        Queue::Receive(_) => u64::MAX,
+        _ => 0,
+    }
+}
 
 struct Record {
     queue: Queue,
@@ -26,12 +42,16 @@ struct Record {
 }
 
 impl Record {
+    fn is_rung(&self) -> bool {
+        self.word.load(Ordering::Relaxed) != empty(self.queue)
+    }
+
     fn take(&mut self) -> Option<Doorbell> {
         // Looking first leaves the cache line with the program.
-        if self.word.load(Ordering::Relaxed) == 0 {
+        if !self.is_rung() {
             return None;
         }
-        let value = self.word.swap(0, Ordering::Acquire);
+        let value = self.word.swap(empty(self.queue), Ordering::Acquire);
         self.last = Some(match self.queue {
             Queue::Send(_) => Doorbell::Send(u32::from_le(value as u32)),
             Queue::Receive(_) => Doorbell::Receive(u32::from_le(value as u32)),
@@ -50,6 +70,10 @@ pub struct Records {
     offsets: HashMap<Queue, u64>,
     /// Reused last, in case a program still has one mapped.
     free: VecDeque<u64>,
+    /// The queues whose doorbells the last look found, and that have yet to be taken.
+    rung: VecDeque<Queue>,
+    last_look: Instant,
+    backoff: u32,
 }
 
 impl Records {
@@ -83,6 +107,9 @@ impl Records {
             records: HashMap::new(),
             offsets: HashMap::new(),
             free,
+            rung: VecDeque::new(),
+            last_look: Instant::now(),
+            backoff: 1,
         })
     }
 
@@ -90,7 +117,7 @@ impl Records {
     pub fn add(&mut self, queue: Queue, file: u64) -> Result<u64> {
         let offset = self.free.pop_front().ok_or(Errno::NOMEM)?;
         let word = &self.words[offset as usize / size_of::<AtomicU64>()];
-        word.store(0, Ordering::Relaxed);
+        word.store(empty(queue), Ordering::Relaxed);
         self.offsets.insert(queue, offset);
         self.records.insert(
             offset,
@@ -114,18 +141,20 @@ impl Records {
         }
     }
 
-    /// The memory behind a page of a device file. Linux wants the exact offset and length.
-    pub fn backing(&self, file: u64, offset: u64, len: u64) -> Result<BorrowedFd<'_>> {
+    /// Whether a device file has such a page. Linux wants the exact offset and length.
+    pub fn has_page(&self, file: u64, offset: u64, len: u64) -> bool {
         let is_own = |record: &Record| record.file == file;
         let exists = offset == Self::DOORBELL_PAGE || self.records.get(&offset).is_some_and(is_own);
-        if !exists || len.div_ceil(page_size() as u64) != 1 {
-            return Err(Errno::INVAL);
-        }
-        Ok(self.memory.as_fd())
+        exists && len.div_ceil(page_size() as u64) == 1
     }
 
-    pub fn count(&self) -> u32 {
-        self.records.len() as u32
+    /// How long it is until [`take_batch`](Self::take_batch) may have anything to give.
+    pub fn pause(&self) -> Duration {
+        let between_looks = PAUSE_PER_RECORD * self.backoff * self.records.len() as u32;
+        match self.rung.len() {
+            0 => between_looks.saturating_sub(self.last_look.elapsed()),
+            _ => Duration::ZERO,
+        }
     }
 
     fn record(&mut self, queue: Queue) -> Option<&mut Record> {
@@ -145,16 +174,24 @@ impl Records {
         }
     }
 
-    /// Every doorbell rung since the last look.
-    pub fn take_all(&mut self) -> Vec<Doorbell> {
-        let mut rung: Vec<_> = self.records.values_mut().filter_map(Record::take).collect();
-        if !rung.is_empty() {
-            // Whatever the program rang before these, such as an arm, is in a record by now.
-            let others = self.records.values_mut();
-            let others = others.filter(|record| !matches!(record.queue, Queue::Send(_)));
-            rung.extend(others.filter_map(Record::take));
+    /// Some of the doorbells that have been rung. Each comes in its turn.
+    pub fn take_batch(&mut self) -> Vec<Doorbell> {
+        if self.rung.is_empty() && self.pause().is_zero() {
+            let rung = self.records.values().filter(|record| record.is_rung());
+            self.rung.extend(rung.map(|record| record.queue));
+            self.last_look = Instant::now();
+            self.backoff = match self.rung.len() {
+                0 => MAX_BACKOFF.min(self.backoff + 1),
+                _ => 1,
+            };
         }
-        rung
+        let mut batch = Vec::new();
+        while batch.len() < BATCH
+            && let Some(queue) = self.rung.pop_front()
+        {
+            batch.extend(self.take(queue));
+        }
+        batch
     }
 
     /// The last doorbell of every queue.
@@ -163,5 +200,12 @@ impl Records {
             .values()
             .filter_map(|record| record.last)
             .collect()
+    }
+}
+
+/// The memory behind the pages.
+impl AsFd for Records {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.memory.as_fd()
     }
 }

@@ -1,4 +1,4 @@
-//! The thread that is waiting for a call's result, and what can be done in its process.
+//! A connection from a program, and what can be done in its process during a call.
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -19,23 +19,26 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Reads the call that opens a connection.
-    pub fn greet(socket: OwnedFd) -> Result<(Self, Message)> {
+    /// Takes the program's memory, and gives it the shared `pages`.
+    pub fn greet(socket: OwnedFd, pages: BorrowedFd<'_>) -> Result<Self> {
         let pid = rustix::net::sockopt::socket_peercred(&socket)?.pid;
-        let (call, memory) = Message::receive(&socket)?;
-        let memory = memory.ok_or(Errno::MFILE)?.into();
-        Ok((
-            Self {
-                socket,
-                pid,
-                memory,
-            },
-            call,
-        ))
+        let (hello, memory) = Message::receive(&socket)?;
+        require(hello == Message::Hello {}, Errno::INVAL)?;
+        let memory = memory.ok_or(Errno::NFILE)?.into();
+        Message::done(Ok(0)).send(&socket, Some(pages))?;
+        Ok(Self {
+            socket,
+            pid,
+            memory,
+        })
     }
 
-    pub fn finish(&self, result: Result<u64>, attached: Option<BorrowedFd<'_>>) -> Result<()> {
-        Message::done(result).send(&self.socket, attached)
+    pub fn next_call(&self) -> Result<Message> {
+        Ok(Message::receive(&self.socket)?.0)
+    }
+
+    pub fn finish(&self, result: Result<u64>) -> Result<()> {
+        Message::done(result).send(&self.socket, None)
     }
 
     pub fn read_bytes(&self, address: u64, len: usize) -> Result<Vec<u8>> {
@@ -64,7 +67,12 @@ impl Caller {
 
     /// Fails where Linux could not pin the memory, with the errno of `ib_umem_get`.
     pub fn pin(&self, address: u64, len: u64, writable: bool) -> Result<()> {
-        require(len > 0 && address.checked_add(len).is_some(), Errno::INVAL)?;
+        // Linux counts pages, and an empty range has one unless it lies on a boundary.
+        let has_pages = len > 0 || !address.is_multiple_of(rustix::param::page_size() as u64);
+        require(
+            has_pages && address.checked_add(len).is_some(),
+            Errno::INVAL,
+        )?;
         let writable = writable.into();
         self.ask(
             Message::Pin {

@@ -11,7 +11,7 @@ use qedr_uverbs_abi::{
 use rustix::io::{Errno, Result};
 
 use super::call::Call;
-use super::device::COMPLETION_VECTORS;
+use super::device::{COMPLETION_VECTORS, MAX_CQS};
 use super::events::{Kind, Source};
 use super::objects::{Context, Object};
 use super::require;
@@ -53,17 +53,20 @@ pub fn create_extended(call: &Call<'_>, request: ExCreateCq) -> Result<ExCreateC
     require(request.cqe <= MAX_CQ_DEPTH, Errno::INVAL)?;
     // Whatever goes wrong from here on, qedr says EINVAL.
     let CreateCqUreq { addr, len } = call.driver_request();
+    require(len > 0, Errno::INVAL)?;
     call.caller.pin(addr, len, true).map_err(|_| Errno::INVAL)?;
 
     let mut kernel = call.kernel()?;
     let channel = channel
         .map(|fd| kernel.events.completion_channel(call.file, &fd))
         .transpose()?;
+    require(kernel.cqs < MAX_CQS, Errno::INVAL)?;
     let ring = kernel.ring(call, addr, len).map_err(|_| Errno::INVAL)?;
     let cq = kernel
         .card
         .create_cq(&CqParams::new(ring, 0))
         .map_err(|_| Errno::INVAL)?;
+    kernel.cqs += 1;
     let handle = kernel.adopt(call.file, Object::Cq(cq), request.user_handle)?;
     if let Some(channel) = channel {
         kernel

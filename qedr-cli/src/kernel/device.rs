@@ -19,6 +19,7 @@ use super::{GID_TABLE_LEN, PORT, Service, require};
 use crate::card::{DEVICE_ID, Records, VENDOR_ID};
 
 pub const MAX_QPS: u32 = 8568;
+pub const MAX_CQS: u32 = 2 * MAX_QPS;
 pub const MAX_SGES: u32 = limits::MAX_SGES as u32;
 pub const MAX_INLINE: u32 = limits::ROCE_MAX_INLINE as u32;
 pub const COMPLETION_VECTORS: u32 = 2;
@@ -103,9 +104,10 @@ pub fn query(call: &Call<'_>, _: QueryDevice) -> Result<QueryDeviceResp> {
             | device_cap::XRC,
         max_sge: MAX_SGES,
         max_sge_rd: MAX_SGES,
-        max_cq: 2 * MAX_QPS,
+        max_cq: MAX_CQS,
         max_cqe: MAX_CQ_DEPTH,
-        max_mr: Resource::Tid.limit(),
+        // One slot is the reserved key's.
+        max_mr: Resource::Tid.limit() - 1,
         max_pd: Resource::Pd.limit(),
         max_qp_rd_atom: MAX_OUTSTANDING_READS.into(),
         max_qp_init_rd_atom: MAX_OUTSTANDING_READS.into(),

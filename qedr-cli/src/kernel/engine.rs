@@ -22,8 +22,6 @@ const SHORTEST_NAP: Duration = Duration::from_micros(40);
 const LONGEST_NAP: Duration = Duration::from_millis(20);
 /// A nap lasts this fraction of the time since the last activity.
 const IDLE_TIME_PER_NAP: u32 = 16;
-/// With thousands of queues a look at the records takes long, and the naps grow to match.
-const NAP_PER_RECORD: Duration = Duration::from_nanos(100);
 /// The least that Linux allows.
 const TIME_SLICE: Duration = Duration::from_micros(100);
 const MAX_FINDINGS_SHOWN: usize = 100;
@@ -31,8 +29,10 @@ const MAX_FINDINGS_SHOWN: usize = 100;
 /// The kernel, as its threads share it.
 pub struct Engine {
     kernel: Mutex<Kernel>,
+    /// The memory behind every page that programs map.
+    pub(super) pages: OwnedFd,
     alarm: OwnedFd,
-    /// Copies of the port's socket and of the kernel's `hangups`, to wait on without the lock.
+    /// Copies of the port's descriptor and of the kernel's `hangups`, to wait on without the lock.
     socket: OwnedFd,
     hangups: OwnedFd,
 }
@@ -41,6 +41,7 @@ impl Engine {
     pub fn new(kernel: Kernel) -> std::io::Result<Self> {
         Ok(Self {
             alarm: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            pages: kernel.card.bus().records.as_fd().try_clone_to_owned()?,
             socket: kernel.port.as_fd().try_clone_to_owned()?,
             hangups: kernel.hangups.try_clone()?,
             kernel: Mutex::new(kernel),
@@ -104,7 +105,7 @@ impl Kernel {
     /// Does one round of the card's work, and says how long to nap: for ever if `None`.
     fn work(&mut self) -> Option<Duration> {
         let received = self.port.receive(|packet| self.card.receive(packet));
-        let doorbells = self.card.bus_mut().records.take_all();
+        let doorbells = self.card.bus_mut().records.take_batch();
         let was_due = self.time_to_deadline().is_some_and(|left| left.is_zero());
         let active = received || was_due || !doorbells.is_empty();
         doorbells
@@ -117,7 +118,7 @@ impl Kernel {
             SHORTEST_NAP
         } else {
             let by_idleness = self.last_activity.elapsed() / IDLE_TIME_PER_NAP;
-            let by_cost = NAP_PER_RECORD * self.card.bus().records.count();
+            let by_cost = self.card.bus().records.pause();
             by_idleness.max(by_cost).clamp(SHORTEST_NAP, LONGEST_NAP)
         };
         let nap = (!self.files.is_empty()).then_some(nap);

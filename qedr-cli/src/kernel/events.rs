@@ -3,12 +3,13 @@
 //! When an object is destroyed, Linux withdraws its unread events and reports how many were read.
 //! libibverbs then waits until that many are acknowledged, so the count has to be exact.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use qedr_model::{CqId, QpId, SrqId};
 use qedr_uverbs_abi::{AsyncEventDesc, CompEventDesc};
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{Timespec, epoll};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{self, PipeFlags};
@@ -83,11 +84,6 @@ impl Channel {
         self.queue.retain(|(owner, _)| *owner != object);
         (before - self.queue.len()) as u32
     }
-
-    fn is_closed(&self) -> bool {
-        let mut waits = [PollFd::new(&self.pipe, PollFlags::empty())];
-        rustix::event::poll(&mut waits, Some(&Timespec::default())) == Ok(1)
-    }
 }
 
 struct Listener {
@@ -97,22 +93,38 @@ struct Listener {
     raised: u32,
 }
 
-#[derive(Default)]
 pub struct Events {
     /// By the pipe's inode.
     channels: HashMap<u64, Channel>,
     /// An XRC receive QP has one for each time that it has been opened.
     listeners: HashMap<Source, Vec<Listener>>,
-    has_backlog: bool,
+    /// Reports the channels that no program holds any more.
+    hangups: OwnedFd,
+    /// The channels with events that have found the pipe full.
+    backlogged: HashSet<u64>,
 }
 
 impl Events {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            channels: HashMap::new(),
+            listeners: HashMap::new(),
+            hangups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            backlogged: HashSet::new(),
+        })
+    }
+
     /// Makes a channel, and returns its name and the program's end.
     pub fn open(&mut self, file: u64, kind: Kind) -> Result<(u64, OwnedFd)> {
-        self.channels.retain(|_, channel| !channel.is_closed());
+        let (mut room, now) = ([MaybeUninit::uninit()], Timespec::default());
+        while let Ok(([closed], _)) = epoll::wait(&self.hangups, &mut room, Some(&now)) {
+            self.channels.remove(&closed.data.u64());
+        }
         let (reader, pipe) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
         fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
         let name = fs::fstat(&pipe)?.st_ino;
+        let data = epoll::EventData::new_u64(name);
+        epoll::add(&self.hangups, &pipe, data, epoll::EventFlags::ONESHOT)?;
         let queue = VecDeque::new();
         self.channels.insert(
             name,
@@ -163,7 +175,9 @@ impl Events {
             return listener.raised;
         };
         let withdrawn = channel.withdraw(object);
-        self.has_backlog |= channel.flush();
+        if channel.flush() {
+            self.backlogged.insert(listener.channel);
+        }
         listener.raised.wrapping_sub(withdrawn)
     }
 
@@ -178,25 +192,37 @@ impl Events {
                 };
                 channel.queue.push_back((listener.object, event));
                 listener.raised = listener.raised.wrapping_add(1);
-                self.has_backlog |= channel.flush();
+                if channel.flush() {
+                    self.backlogged.insert(listener.channel);
+                }
             }
         }
     }
 
     /// Writes the events that found their pipe full.
     pub fn retry_backlog(&mut self) {
-        if std::mem::take(&mut self.has_backlog) {
-            for channel in self.channels.values_mut() {
-                self.has_backlog |= channel.flush();
-            }
-        }
+        self.backlogged
+            .retain(|name| self.channels.get_mut(name).is_some_and(Channel::flush));
     }
+}
+
+#[test]
+fn closed_channels_go_when_the_next_is_made() {
+    let mut events = Events::new().unwrap();
+    let mut open = || events.open(0, Kind::Completion).unwrap();
+    let (first, _reader) = open();
+    drop([open(), open()]);
+    let (last, _) = events.open(0, Kind::Completion).unwrap();
+    assert_eq!(
+        HashSet::from_iter(events.channels.into_keys()),
+        HashSet::from([first, last])
+    );
 }
 
 #[test]
 fn a_full_pipe_loses_no_event_and_the_counts_stay_exact() {
     const EACH: u32 = 10_000;
-    let mut events = Events::default();
+    let mut events = Events::new().unwrap();
     let (channel, reader) = events.open(0, Kind::Async).unwrap();
     let objects = [0, 1].map(|number| {
         (

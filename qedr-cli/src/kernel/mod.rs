@@ -28,7 +28,7 @@ use qedr_preload_wire::Provider;
 use rustix::event::epoll;
 use rustix::io::Errno;
 
-use crate::card::{Card, Host, Port};
+use crate::card::{Card, Host, Port, SEND_WINDOW};
 pub use qp_attributes::mtu_bytes;
 
 /// The one port's number.
@@ -48,6 +48,7 @@ pub struct Kernel {
     /// Reports the device files whose last descriptor has been closed.
     hangups: OwnedFd,
     events: events::Events,
+    cqs: u32,
     qps: HashMap<QpId, qp::Qp>,
     xrcds: HashMap<XrcdId, xrc::Domain>,
     provider: Provider,
@@ -68,7 +69,7 @@ pub enum Service {
 impl Kernel {
     pub fn new(port: Port, provider: Provider, faults: &Faults) -> anyhow::Result<Self> {
         let mut config = Config::default();
-        config.send_window = port.send_window();
+        config.send_window = SEND_WINDOW;
         let mut card = Card::new(config, Host::new()?);
         card.set_faults(faults)?;
         Ok(Self {
@@ -79,7 +80,8 @@ impl Kernel {
             findings: 0,
             files: HashMap::new(),
             hangups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            events: events::Events::default(),
+            events: events::Events::new()?,
+            cqs: 0,
             qps: HashMap::new(),
             xrcds: HashMap::new(),
             provider,

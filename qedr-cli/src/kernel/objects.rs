@@ -142,10 +142,17 @@ impl Kernel {
         self.file(file)?.context.as_mut().ok_or(Errno::INVAL)
     }
 
-    /// The memory behind a page of a device file.
-    pub(super) fn map(&mut self, file: u64, offset: u64, len: u64) -> Result<OwnedFd> {
+    pub(super) fn has_files_of(&self, opener: Pid) -> bool {
+        self.files.values().any(|file| file.opener == opener)
+    }
+
+    /// Succeeds if a device file has such a page.
+    pub(super) fn may_map(&mut self, file: u64, offset: u64, len: u64) -> Result<()> {
         self.context(file)?;
-        rustix::io::fcntl_dupfd_cloexec(self.card.bus().records.backing(file, offset, len)?, 0)
+        require(
+            self.card.bus().records.has_page(file, offset, len),
+            Errno::INVAL,
+        )
     }
 
     /// Destroys whatever was made through the device files that nobody holds any more.
@@ -233,6 +240,7 @@ impl Kernel {
             Object::Mr(tid) => self.card.free_tid(tid).map_err(refused)?,
             Object::Cq(cq) => {
                 self.card.destroy_cq(cq).map_err(refused)?;
+                self.cqs -= 1;
                 self.card.bus_mut().records.remove(Queue::Completion(cq));
                 self.pass_events_on();
                 reported.completion_events = self.events.unlisten(Source::Completion(cq), handle);

@@ -98,6 +98,7 @@ pub fn modify(call: &Call<'_>, mut request: ModifyQp) -> Result<()> {
             traffic_class,
             ..
         } = request.dest;
+        kernel.port.expect(Ipv6Addr::from(dgid).to_canonical());
         qp.path = QpDest {
             dgid: as_firmware_keeps_it(dgid),
             flow_label,

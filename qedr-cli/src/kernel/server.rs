@@ -1,7 +1,11 @@
 //! Takes the calls that the preloaded library forwards.
+//!
+//! Each connection has a thread, so a program that is stopped in mid-call holds up only itself.
 
+use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use qedr_preload_wire::Message;
@@ -12,54 +16,60 @@ use super::caller::Caller;
 use super::engine::Engine;
 use super::framing;
 
-/// How many calls are served at once, so that a stopped program does not hold up the others.
-pub const THREADS: usize = 4;
 /// The wait after a failure to accept, such as a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 
-pub fn listen(path: &Path) -> Result<OwnedFd> {
+pub fn listen(path: &Path) -> std::io::Result<OwnedFd> {
     let listener = qedr_preload_wire::socket()?;
     net::bind(&listener, &SocketAddrUnix::new(path)?)?;
     net::listen(&listener, libc::SOMAXCONN)?;
     Ok(listener)
 }
 
-pub fn serve(engine: &Engine, listener: &OwnedFd) -> ! {
+pub fn serve(engine: &Arc<Engine>, listener: &OwnedFd) -> ! {
     loop {
-        match net::accept_with(listener, SocketFlags::CLOEXEC) {
-            // A failure here means that the caller has died, and its files close by themselves.
-            Ok(socket) => drop(answer(engine, socket)),
-            Err(_) => std::thread::sleep(ACCEPT_PAUSE),
+        let Ok(socket) = net::accept_with(listener, SocketFlags::CLOEXEC) else {
+            std::thread::sleep(ACCEPT_PAUSE);
+            continue;
+        };
+        let engine = engine.clone();
+        let thread = std::thread::Builder::new().name("qedr-call".into());
+        if let Err(error) = thread.spawn(move || attend(&engine, socket)) {
+            report!("cannot start a thread for a program's calls: {error}");
         }
     }
 }
 
-fn answer(engine: &Engine, socket: OwnedFd) -> Result<()> {
-    let (caller, message) = Caller::greet(socket)?;
-    let mut attached = None;
-    let result = match message {
+/// Ends when the caller hangs up or dies. Its files close by themselves.
+fn attend(engine: &Engine, socket: OwnedFd) -> Result<Infallible> {
+    let caller = Caller::greet(socket, engine.pages.as_fd())?;
+    loop {
+        let result = answer(engine, &caller, caller.next_call()?);
+        caller.finish(result)?;
+    }
+}
+
+fn answer(engine: &Engine, caller: &Caller, message: Message) -> Result<u64> {
+    match message {
         Message::Open {} => {
-            let opened = engine.lock().open_file(caller.pid);
+            let file = engine.lock().open_file(caller.pid)?;
             engine.wake();
-            opened.and_then(|file| caller.install(file).map(u64::from))
+            caller.install(file).map(u64::from)
         }
         Message::Closed {} => {
-            engine.lock().release_closed_files();
-            Ok(0)
+            let mut kernel = engine.lock();
+            kernel.release_closed_files();
+            Ok(kernel.has_files_of(caller.pid).into())
         }
         Message::Ioctl {
             file,
             request,
             argument,
-        } => framing::ioctl(engine, &caller, file, request as u32, argument).map(|()| 0),
+        } => framing::ioctl(engine, caller, file, request as u32, argument).map(|()| 0),
         Message::Write { file, buffer, len } => {
-            framing::write(engine, &caller, file, buffer, len).map(|()| len)
+            framing::write(engine, caller, file, buffer, len).map(|()| len)
         }
-        Message::Mmap { file, offset, len } => engine.lock().map(file, offset, len).map(|memory| {
-            attached = Some(memory);
-            0
-        }),
+        Message::Mmap { file, offset, len } => engine.lock().may_map(file, offset, len).map(|()| 0),
         _ => Err(Errno::INVAL),
-    };
-    caller.finish(result, attached.as_ref().map(AsFd::as_fd))
+    }
 }

@@ -72,7 +72,8 @@ pub fn create(call: &Call<'_>, request: CreateXsrq) -> Result<CreateSrqResp> {
             .map_err(|_| Errno::INVAL)?;
         params.xrc = Some((xrcd, *context.cq(request.cq_handle)?));
     }
-    let id = kernel.card.create_srq(&params).map_err(|_| Errno::FAULT)?;
+    // qedr says EFAULT even when the card has no SRQ left, which would blame the program.
+    let id = kernel.card.create_srq(&params).map_err(refused)?;
     let srq = SrqObject {
         id,
         xrcd_handle: is_xrc.then_some(request.xrcd_handle),

@@ -1,16 +1,18 @@
 //! `qedr run`: gives a program a software card for as long as it runs.
 
+mod directory;
 mod faults;
 mod program;
 mod stage;
 
 use std::ffi::OsString;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use qedr_preload_wire::Provider;
 
@@ -37,6 +39,9 @@ pub struct Options {
     /// Print the card's counters to standard error at exit
     #[arg(long)]
     stats: bool,
+    /// The buffer size to ask for on each UDP socket. Tests stand in for a machine that grants less
+    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20, hide = true)]
+    socket_buffer: usize,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     program: Vec<OsString>,
@@ -58,14 +63,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         Choice::Stock => Provider::Stock,
     };
     let supervisor = Supervisor::new()?;
-    let mut port = Port::open(options.address)?;
-    let stage = Stage::new(&port, provider)?;
+    let mut port = Port::open(options.address, options.socket_buffer)?;
+    let (stage, listener) = Stage::new(&port, provider)?;
     if let Some(path) = &options.pcap {
         port.start_capture(path)?;
     }
     let engine = start(
         Kernel::new(port, provider, &options.faults.to_model())?,
-        &stage,
+        listener,
     )?;
 
     let mut command = stage.command(&options.program[0]);
@@ -79,7 +84,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 }
 
 /// Starts the threads, which last until the process ends.
-fn start(kernel: Kernel, stage: &Stage) -> Result<Arc<Engine>> {
+fn start(kernel: Kernel, listener: OwnedFd) -> Result<Arc<Engine>> {
     // Without one of its threads the card would leave the program waiting for ever.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -87,13 +92,9 @@ fn start(kernel: Kernel, stage: &Stage) -> Result<Arc<Engine>> {
         std::process::exit(FAILURE.into());
     }));
     let engine = Arc::new(Engine::new(kernel)?);
-    let listener = server::listen(&stage.socket()).context("cannot make the card's socket")?;
     let thread = |name: &str| std::thread::Builder::new().name(name.into());
-    for _ in 0..server::THREADS {
-        let (engine, listener) = (engine.clone(), listener.try_clone()?);
-        thread("qedr-kernel").spawn(move || server::serve(&engine, &listener))?;
-    }
-    let card = engine.clone();
+    let (kernel, card) = (engine.clone(), engine.clone());
+    thread("qedr-kernel").spawn(move || server::serve(&kernel, &listener))?;
     thread("qedr-card").spawn(move || card.run())?;
     Ok(engine)
 }

@@ -3,38 +3,30 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::Ipv6Addr;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use qedr_preload_wire::{DEVICE_NUMBER, Provider, SOCKET_NAME};
 use qedr_uverbs_abi::{command, qedr};
-use tempfile::TempDir;
 
+use super::directory::{Directory, SEPARATORS};
 use crate::card::{DEVICE_ID, Port, VENDOR_ID};
-use crate::kernel::{GID_TABLE_LEN, PORT};
+use crate::kernel::{GID_TABLE_LEN, PORT, server};
 use crate::libraries::{self, PRELOAD, PROVIDER, PROVIDER_ABIS, PROVIDER_STEM};
 
-/// These end a path in `LD_PRELOAD` or `RDMAV_DRIVERS`, which have no way to quote them.
-const SEPARATORS: &[u8] = b" :;";
-/// A socket's path must fit in 108 bytes.
-const LONGEST_PARENT: usize = 80;
-
 pub struct Stage {
-    directory: TempDir,
+    directory: Directory,
     drivers: PathBuf,
 }
 
 impl Stage {
-    pub fn new(port: &Port, provider: Provider) -> Result<Self> {
-        let parent = parent_directory();
-        let directory = tempfile::Builder::new()
-            .prefix("qedr-")
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir_in(&parent)
-            .with_context(|| format!("cannot make a directory in {}", parent.display()))?;
+    /// Returns the stage, and the socket on which its programs call.
+    pub fn new(port: &Port, provider: Provider) -> Result<(Self, OwnedFd)> {
+        let directory = Directory::new()?;
         let root = directory.path();
         write_sysfs(&root.join("sys/class"), port).context("cannot write the card's sysfs")?;
         symlink(libraries::find(PRELOAD)?, root.join(PRELOAD))?;
@@ -51,11 +43,10 @@ impl Stage {
                 root.join(PROVIDER_STEM)
             }
         };
-        Ok(Self { directory, drivers })
-    }
-
-    pub fn socket(&self) -> PathBuf {
-        self.directory.path().join(SOCKET_NAME)
+        let listener = directory.add_socket(SOCKET_NAME, server::listen);
+        let listener = listener.context("cannot make the card's socket")?;
+        directory.share()?;
+        Ok((Self { directory, drivers }, listener))
     }
 
     /// A command whose process, and every process that it starts, has the card.
@@ -68,14 +59,6 @@ impl Stage {
             .env("LD_PRELOAD", preloads(&root.join(PRELOAD)));
         command
     }
-}
-
-fn parent_directory() -> PathBuf {
-    let preferred = std::env::temp_dir();
-    let bytes = preferred.as_os_str().as_bytes();
-    let is_plain = !bytes.iter().any(|byte| SEPARATORS.contains(byte));
-    let is_usable = preferred.is_absolute() && is_plain && bytes.len() <= LONGEST_PARENT;
-    if is_usable { preferred } else { "/tmp".into() }
 }
 
 /// The user's preloads stay first, as sanitizers demand. That of an enclosing run is dropped.

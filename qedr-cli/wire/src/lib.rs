@@ -1,8 +1,8 @@
 //! The messages between `qedr run` and the library that it preloads. Not a public interface.
 //!
-//! Each system call on the device is one short connection. The program sends a call, with a
-//! descriptor for its memory. `qedr run` may ask for favours that only the program can do, each of
-//! which gets a [`Message::Done`], and ends with a `Done` of its own.
+//! A connection starts with [`Message::Hello`], and then carries one call at a time. During a call
+//! `qedr run` may ask for favours that only the program can do, each of which gets a
+//! [`Message::Done`], and it ends with a `Done` of its own.
 #![forbid(unsafe_code)]
 
 use std::io::{IoSlice, IoSliceMut};
@@ -81,13 +81,14 @@ type Packet = [u64; 4];
 messages! {
     /// Call: open the device.
     1 => Open {},
-    /// Call: a descriptor of a device file has been closed.
+    /// Call: a descriptor of a device file has been closed. The answer is 1 while a file that this
+    /// process opened is still open.
     2 => Closed {},
     /// Call: `ioctl`.
     3 => Ioctl { file, request, argument },
     /// Call: `write`.
     4 => Write { file, buffer, len },
-    /// Call: `mmap`. The answer carries a file to map in its place, at the same offset.
+    /// Call: `mmap`. On success, the shared pages are mapped in its place, at the same offset.
     5 => Mmap { file, offset, len },
     /// Favour: fault these pages in, as pinning them would.
     6 => Pin { address, len, writable },
@@ -99,6 +100,9 @@ messages! {
     9 => WhoCalls {},
     /// The result of a call or favour. `errno` is 0 on success.
     10 => Done { value, errno },
+    /// The first call, with a descriptor for the process's memory. The answer carries the shared
+    /// pages.
+    11 => Hello {},
 }
 
 impl Message {

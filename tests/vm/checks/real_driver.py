@@ -31,7 +31,7 @@ EXTENDED_PINGPONG = f"ibv_rc_pingpong -g {GID} -n {ROUNDS} -N"
 # These check `qedr run` in the kernel's place. Here they check that Linux agrees.
 CASES = [
     "transitions", "objects_in_use", "unpinnable_memory", "bad_keys", "doorbell_order", "reset",
-    "unread_events", "written_commands", "shared_domains", "fork_and_exec",
+    "unread_events", "written_commands", "shared_domains", "fork_and_exec", "empty_region",
 ]
 OUR_CASES = ["opened_qp", "queried_gid"]
 
