@@ -5,7 +5,7 @@ RELEASE_DIR := $(BUILD_DIR)/release
 
 # Not every shell expands the tilde in PREFIX=~/x.
 INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~/%=/%),$(PREFIX))
-# libibverbs appends -rdmavNN.so to a provider's name. qedr-cli/src/libraries.rs has the same list.
+# libibverbs appends -rdmavNN.so to a provider's name. qedr-stand-in/src/libraries.rs has the same list.
 PROVIDER_LINKS := $(foreach abi,34 57 59 64 65,libqedr_provider-rdmav$(abi).so)
 INSTALL_LIBRARIES := libqedr_provider.so libqedr_preload.so
 INSTALL_DOCS := README.md LICENSE-APACHE LICENSE-MIT

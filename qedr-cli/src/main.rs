@@ -1,26 +1,15 @@
 //! The `qedr` command.
 
-/// Tells the user something on standard error. Unlike `eprintln!`, it survives a closed one.
-macro_rules! report {
-    ($($arguments:tt)*) => {{
-        use std::io::Write as _;
-        let line = format!("qedr: {}\n", format_args!($($arguments)*));
-        let _ = std::io::stderr().write_all(line.as_bytes());
-    }};
-}
-
-mod card;
 mod decode;
 mod demo;
 mod info;
-mod kernel;
-mod libraries;
 mod run;
 mod selftest;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use qedr_stand_in::report;
 
 /// Tools for the Rust driver of QLogic and Marvell FastLinQ RDMA cards
 #[derive(Parser)]

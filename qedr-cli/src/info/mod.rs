@@ -9,12 +9,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use qedr_preload_wire::Provider;
+use qedr_stand_in::libraries::{self, PROVIDER, PROVIDER_ABIS, PROVIDER_STEM};
+use qedr_stand_in::{Provider, report};
 use qedr_uverbs_abi::qedr::ABI_VERSION;
 use rustix::fs::Access;
 use rustix::process::{Resource, getrlimit};
 
-use crate::libraries::{self, PROVIDER, PROVIDER_ABIS, PROVIDER_STEM};
 use sysfs::Device;
 use verbs::Verbs;
 

@@ -1,26 +1,18 @@
 //! `qedr run`: gives a program a software card for as long as it runs.
 
-mod directory;
 mod faults;
 mod program;
-mod stage;
 
 use std::ffi::OsString;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
-use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use qedr_preload_wire::Provider;
+use qedr_stand_in::{Provider, Service, Settings, StandIn, report};
 
-use crate::card::Port;
-use crate::kernel::engine::Engine;
-use crate::kernel::{Kernel, Service, server};
 use program::Supervisor;
-use stage::Stage;
 
 /// The status when `qedr run` itself fails, as with `env` and `timeout`.
 pub const FAILURE: u8 = 125;
@@ -40,8 +32,8 @@ pub struct Options {
     #[arg(long)]
     stats: bool,
     /// The buffer size to ask for on each UDP socket. Tests stand in for a machine that grants less
-    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20, hide = true)]
-    socket_buffer: usize,
+    #[arg(long, value_name = "BYTES", hide = true)]
+    socket_buffer: Option<usize>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     program: Vec<OsString>,
@@ -62,47 +54,38 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         Choice::Rust => Provider::Rust,
         Choice::Stock => Provider::Stock,
     };
-    let supervisor = Supervisor::new()?;
-    let mut port = Port::open(options.address, options.socket_buffer)?;
-    let (stage, listener) = Stage::new(&port, provider)?;
-    if let Some(path) = &options.pcap {
-        port.start_capture(path)?;
-    }
-    let engine = start(
-        Kernel::new(port, provider, &options.faults.to_model())?,
-        listener,
-    )?;
+    let mut settings = Settings::default();
+    settings.provider = provider;
+    settings.address = options.address;
+    settings.capture = options.pcap.clone();
+    settings.faults = options.faults.to_model();
+    settings.socket_buffer = options.socket_buffer.unwrap_or(settings.socket_buffer);
 
-    let mut command = stage.command(&options.program[0]);
+    let supervisor = Supervisor::new()?;
+    exit_on_panic();
+    let stand_in = StandIn::start(&settings)?;
+    let mut command = stand_in.command(&options.program[0]);
     let status = supervisor.run(command.args(&options.program[1..]))?;
     if options.stats {
-        report!("the card's counters\n{}", engine.lock().counters());
+        report!("the card's counters\n{}", stand_in.counters());
     }
-    engine.lock().finish()?;
-    check_service(&engine, &stage, provider)?;
+    stand_in.finish()?;
+    check_service(&stand_in, provider)?;
     Ok(status.into())
 }
 
-/// Starts the threads, which last until the process ends.
-fn start(kernel: Kernel, listener: OwnedFd) -> Result<Arc<Engine>> {
-    // Without one of its threads the card would leave the program waiting for ever.
+/// Without one of its threads the card would leave the program waiting for ever.
+fn exit_on_panic() {
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report_panic(panic);
         std::process::exit(FAILURE.into());
     }));
-    let engine = Arc::new(Engine::new(kernel)?);
-    let thread = |name: &str| std::thread::Builder::new().name(name.into());
-    let (kernel, card) = (engine.clone(), engine.clone());
-    thread("qedr-kernel").spawn(move || server::serve(&kernel, &listener))?;
-    thread("qedr-card").spawn(move || card.run())?;
-    Ok(engine)
 }
 
 /// libibverbs falls back to another provider, or to no device, without a word.
-fn check_service(engine: &Engine, stage: &Stage, asked: Provider) -> Result<()> {
-    let service = engine.lock().service();
-    match service {
+fn check_service(stand_in: &StandIn, asked: Provider) -> Result<()> {
+    match stand_in.service() {
         Service::AsAsked => Ok(()),
         Service::Usurped(Provider::Stock) => bail!(
             "libibverbs gave qedr0 to the stock provider, not to the Rust one. Either the program \
@@ -115,13 +98,13 @@ fn check_service(engine: &Engine, stage: &Stage, asked: Provider) -> Result<()> 
         ),
         // The program may not have wanted the device. See whether it could have had it.
         Service::Unused => {
-            let mut probe = stage.command(std::env::current_exe()?.as_os_str());
+            let mut probe = stand_in.command(std::env::current_exe()?.as_os_str());
             let probe = probe
                 .args(["info", "--probe"])
                 .stdin(Stdio::null())
                 .output()?;
-            if engine.lock().service() != Service::Unused {
-                return check_service(engine, stage, asked);
+            if stand_in.service() != Service::Unused {
+                return check_service(stand_in, asked);
             }
             let name = if asked == Provider::Rust {
                 "Rust"

@@ -6,6 +6,7 @@ use std::mem::zeroed;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 
+use qedr_stand_in::report;
 use rustix::process::{self, Resource, Rlimit, Signal};
 
 const WATCHED: [c_int; 8] = [

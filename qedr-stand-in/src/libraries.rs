@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+/// The file of the library that programs preload.
 pub const PRELOAD: &str = "libqedr_preload.so";
+/// The file of our provider.
 pub const PROVIDER: &str = "libqedr_provider.so";
 
 /// The provider as `RDMAV_DRIVERS` names it: libibverbs appends `-rdmavNN.so`.

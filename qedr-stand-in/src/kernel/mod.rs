@@ -56,7 +56,7 @@ pub struct Kernel {
 }
 
 /// Who has served the device so far.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     /// No program has made a context.
     Unused,

@@ -1,5 +1,7 @@
 //! The temporary directory in which a program finds its sysfs, libraries and card.
 
+mod directory;
+
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::Ipv6Addr;
@@ -13,10 +15,10 @@ use anyhow::{Context, Result};
 use qedr_preload_wire::{DEVICE_NUMBER, Provider, SOCKET_NAME};
 use qedr_uverbs_abi::{command, qedr};
 
-use super::directory::{Directory, SEPARATORS};
 use crate::card::{DEVICE_ID, Port, VENDOR_ID};
 use crate::kernel::{GID_TABLE_LEN, PORT, server};
 use crate::libraries::{self, PRELOAD, PROVIDER, PROVIDER_ABIS, PROVIDER_STEM};
+use directory::{Directory, SEPARATORS};
 
 pub struct Stage {
     directory: Directory,

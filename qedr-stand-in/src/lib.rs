@@ -1,0 +1,115 @@
+//! A stand-in for Linux's RDMA modules, above a software card. `qedr run` is its command line.
+//!
+//! ```no_run
+//! use qedr_stand_in::{Settings, StandIn};
+//!
+//! let stand_in = StandIn::start(&Settings::default())?;
+//! stand_in.command("ibv_devinfo".as_ref()).status()?;
+//! stand_in.finish()?;
+//! # anyhow::Ok(())
+//! ```
+
+/// Tells the user something on standard error. Unlike `eprintln!`, it survives a closed one.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! report {
+    ($($arguments:tt)*) => {{
+        use std::io::Write as _;
+        let line = format!("qedr: {}\n", format_args!($($arguments)*));
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }};
+}
+
+mod card;
+mod kernel;
+pub mod libraries;
+mod stage;
+
+use std::ffi::OsStr;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::Result;
+use qedr_model::{Counters, Faults};
+pub use qedr_preload_wire::Provider;
+
+use card::Port;
+pub use kernel::Service;
+use kernel::engine::Engine;
+use kernel::{Kernel, server};
+use stage::Stage;
+
+/// What is fixed when a [`StandIn`] starts.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The libibverbs provider that must serve the device. Default: ours.
+    pub provider: Provider,
+    /// The card's address. Default: a loopback address of its own.
+    pub address: Option<IpAddr>,
+    /// A file for a capture of the card's packets.
+    pub capture: Option<PathBuf>,
+    /// How the card misbehaves.
+    pub faults: Faults,
+    /// The buffer size to ask for on each UDP socket. Default: 4 MiB.
+    pub socket_buffer: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            provider: Provider::Rust,
+            address: None,
+            capture: None,
+            faults: Faults::default(),
+            socket_buffer: 4 << 20,
+        }
+    }
+}
+
+/// One host with one card. Dropping it removes its files, and its threads last until the process
+/// ends.
+pub struct StandIn {
+    engine: Arc<Engine>,
+    stage: Stage,
+}
+
+impl StandIn {
+    /// Makes the card, and starts to serve it.
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let mut port = Port::open(settings.address, settings.socket_buffer)?;
+        let (stage, listener) = Stage::new(&port, settings.provider)?;
+        if let Some(path) = &settings.capture {
+            port.start_capture(path)?;
+        }
+        let kernel = Kernel::new(port, settings.provider, &settings.faults)?;
+        let engine = Arc::new(Engine::new(kernel)?);
+        let thread = |name: &str| std::thread::Builder::new().name(name.into());
+        let (kernel, card) = (engine.clone(), engine.clone());
+        thread("qedr-kernel").spawn(move || server::serve(&kernel, &listener))?;
+        thread("qedr-card").spawn(move || card.run())?;
+        Ok(Self { engine, stage })
+    }
+
+    /// A command whose process, and every process that it starts, has the card.
+    pub fn command(&self, program: &OsStr) -> Command {
+        self.stage.command(program)
+    }
+
+    /// Who has served the device so far.
+    pub fn service(&self) -> Service {
+        self.engine.lock().service()
+    }
+
+    /// What the card has counted so far.
+    pub fn counters(&self) -> Counters {
+        self.engine.lock().counters().clone()
+    }
+
+    /// Sends what is still owed to peers, and completes the capture.
+    pub fn finish(&self) -> Result<()> {
+        self.engine.lock().finish()
+    }
+}
