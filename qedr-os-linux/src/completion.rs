@@ -32,7 +32,8 @@ impl Completion {
         self.raw.opcode()
     }
 
-    /// The queue pair's number, or 0 for an XRC receive.
+    /// The queue pair's number. It is 0 for an XRC receive, and for a
+    /// [shared receive](crate::Srq) whose queue pair has been dropped.
     #[inline]
     pub fn qp_number(&self) -> u32 {
         self.raw.qp_number()

@@ -1,28 +1,26 @@
 //! Completion queues, and the three ways to get at what is in them.
 
-mod burst;
-
 use std::fmt::{self, Debug, Formatter};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use qedr_ring::{Arm, BadCqe};
 use qedr_uverbs_abi::CompEventDesc;
 
-use self::burst::Burst;
 use crate::channel::{Channel, Deadline};
 use crate::raw::{self, CqOptions, Threading};
-use crate::{Completion, Context, Error, EventSource, Result};
+use crate::{Completion, Context, Error, EventSource, Result, ledger};
 
 /// A completion queue. It may be polled on one thread while its queue pairs post on others.
 ///
 /// It may be dropped before them, after which their buffers come back only when they are destroyed.
 pub struct Cq {
     handle: CqHandle,
-    /// Taken from the ring and not yet handed out. No code of the caller's runs
-    /// under the ring's lock, so it is free to create and drop queue pairs.
-    ready: Burst,
+    /// Whether each doorbell of the ring asks for an event.
+    is_armed: bool,
     channel: Channel,
     source: EventSource,
 }
@@ -31,6 +29,21 @@ pub struct Cq {
 #[derive(Clone)]
 pub struct CqHandle {
     pub(crate) raw: Arc<raw::Cq>,
+    /// The `Cq` has been dropped. The queue's lock orders this with each queue pair's leaving.
+    is_abandoned: Arc<AtomicBool>,
+}
+
+impl CqHandle {
+    /// If no one is left to poll, gives the shared receives of destroyed queue pairs back to their queues.
+    pub(crate) fn return_orphans(&self) {
+        if self.is_abandoned.load(Relaxed) {
+            // After a failure they come back when their queue is destroyed.
+            let _ = self.raw.visit(|queue| {
+                // SAFETY: only `Srq`s attach, and they post through their ledgers. The lock is held.
+                queue.take_orphans(|id| unsafe { ledger::give_back(id) });
+            });
+        }
+    }
 }
 
 impl Context {
@@ -56,9 +69,11 @@ impl Context {
             vector,
         };
         let raw = raw::Cq::create(&context.raw, depth, events, options)?;
+        raw.with(|queue| queue.report_orphans());
+        let is_abandoned = Arc::default();
         Ok(Cq {
-            handle: CqHandle { raw },
-            ready: Burst::new(),
+            handle: CqHandle { raw, is_abandoned },
+            is_armed: false,
             channel,
             source,
         })
@@ -81,13 +96,34 @@ impl Cq {
         self.handle.clone()
     }
 
-    /// The next completion, if one is waiting. It makes no system call.
+    /// The next completion, if one is waiting. It waits only while another thread is
+    /// adding a queue to this one or taking one off, and otherwise makes no system call.
     ///
     /// A bad CQE is reported once, and the next poll carries on behind it.
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>, BadCqe> {
-        // SAFETY: only `Qp` and `Srq` attach to this queue, and they post through their ledgers.
-        unsafe { self.ready.next(&self.handle.raw) }
+        let (cq, mut next) = (&*self.handle.raw, None);
+        if cq.is_empty() {
+            return Ok(None);
+        }
+        // One at a time: a completion that was kept for later could outlive its queue pair.
+        cq.poll(
+            1,
+            #[inline(always)]
+            |raw| {
+                // SAFETY: only `Qp` and `Srq` attach to this queue, and they post through their
+                // ledgers. The poll holds the lock, and gives each completion once.
+                let (id, buffers) = unsafe { ledger::redeem(&raw) };
+                next = Some(Completion { id, buffers, raw });
+            },
+        )?;
+        // A poll that only passed over stale CQEs leaves the caller still waiting.
+        if self.is_armed && next.is_some() {
+            std::hint::cold_path();
+            self.is_armed = false;
+            cq.with(|queue| queue.disarm());
+        }
+        Ok(next)
     }
 
     /// Like [`poll`](Self::poll), but after `None` the queue's
@@ -102,7 +138,8 @@ impl Cq {
         }
         // Old events would keep the descriptor readable.
         while self.channel.read::<CompEventDesc>()?.is_some() {}
-        self.ready.arm(&self.handle.raw, on);
+        self.is_armed = true;
+        self.handle.raw.arm(on);
         Ok(self.poll()?)
     }
 
@@ -116,6 +153,13 @@ impl Cq {
             }
             self.channel.wait("wait for a completion", deadline)?;
         }
+    }
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        self.handle.is_abandoned.store(true, Relaxed);
+        self.handle.return_orphans();
     }
 }
 

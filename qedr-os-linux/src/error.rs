@@ -1,6 +1,7 @@
 //! What went wrong, and in which operation.
 
-use std::fmt::{self, Display, Formatter};
+use std::ffi::CStr;
+use std::fmt::{self, Display, Formatter, Write};
 use std::io;
 use std::path::Path;
 
@@ -10,6 +11,8 @@ use qedr_ring::{BadCqe, Failure, SetupError};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failed operation. Its message names the operation and the cause.
+///
+/// Making and printing one works with no memory left, though the cause may then be terser.
 #[derive(Debug)]
 pub struct Error {
     operation: &'static str,
@@ -23,6 +26,30 @@ enum Cause {
     Refused { errno: i32, reason: String },
 }
 
+/// A string that fails to grow where the standard one would abort.
+struct Text(String);
+
+impl Write for Text {
+    fn write_str(&mut self, more: &str) -> fmt::Result {
+        self.0.try_reserve(more.len()).map_err(|_| fmt::Error)?;
+        self.0.push_str(more);
+        Ok(())
+    }
+}
+
+/// Prints what `io::Error` would, without its allocation.
+fn write_errno(f: &mut Formatter<'_>, errno: i32) -> fmt::Result {
+    let mut text = [0u8; 128];
+    // SAFETY: the buffer is as long as the call is told. An unknown value leaves a text too.
+    unsafe { libc::strerror_r(errno, text.as_mut_ptr().cast(), text.len()) };
+    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default();
+    write!(
+        f,
+        "{} (os error {errno})",
+        text.to_str().unwrap_or_default()
+    )
+}
+
 impl Error {
     /// The kernel refused `operation`, or a file could not be read.
     pub fn os(operation: &'static str, error: io::Error) -> Self {
@@ -34,13 +61,19 @@ impl Error {
 
     /// The driver itself refuses `operation`, with the `errno` that verbs would give.
     pub fn refused(operation: &'static str, errno: i32, reason: impl Display) -> Self {
-        Self {
-            operation,
-            cause: Cause::Refused {
+        let mut text = Text(String::new());
+        let cause = match write!(text, "{reason}") {
+            Ok(()) => Cause::Refused {
                 errno,
-                reason: reason.to_string(),
+                reason: text.0,
             },
-        }
+            Err(_) => Cause::Os(io::Error::from_raw_os_error(errno)),
+        };
+        Self { operation, cause }
+    }
+
+    pub(crate) fn no_memory(operation: &'static str) -> Self {
+        Self::os(operation, io::Error::from_raw_os_error(libc::ENOMEM))
     }
 
     pub(crate) fn file(operation: &'static str, path: &Path, error: &io::Error) -> Self {
@@ -99,12 +132,15 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let cause: &dyn Display = match &self.cause {
-            Cause::Os(error) => error,
-            Cause::Setup(error) => error,
-            Cause::Refused { reason, .. } => reason,
-        };
-        write!(f, "cannot {}: {cause}", self.operation)
+        write!(f, "cannot {}: ", self.operation)?;
+        match &self.cause {
+            Cause::Os(error) => match error.raw_os_error() {
+                Some(errno) => write_errno(f, errno),
+                None => write!(f, "{error}"),
+            },
+            Cause::Setup(error) => write!(f, "{error}"),
+            Cause::Refused { reason, .. } => f.write_str(reason),
+        }
     }
 }
 

@@ -39,7 +39,7 @@ pub enum EventKind {
     QpRequestError,
     /// A queue pair's peer gave a wrong key or range.
     QpAccessError,
-    /// A shared receive queue failed.
+    /// A message found a shared receive queue empty. The queue still works.
     SrqError,
     /// A shared receive queue has fallen below its [limit](crate::Srq::set_limit).
     SrqLimitReached,

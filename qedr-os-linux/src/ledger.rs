@@ -5,13 +5,14 @@
 //! poll can follow it. The poster fills only vacant slots, and the poller
 //! empties only those of finished requests: neither needs a lock.
 //!
-//! Nothing but [`Ledger::release`] lets a ledger free a buffer, so one that is
-//! forgotten, or whose queue could not be stopped, leaks them.
+//! Nothing but [`Ledger::release`] lets a ledger free a buffer or its own slots, so
+//! one that is forgotten, or whose queue could not be stopped, leaks them.
 
-use std::cell::UnsafeCell;
+#[cfg(all(test, loom))]
+mod interleavings;
+
 use std::mem::{self, MaybeUninit};
 use std::ptr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use qedr_ring::hsi::limits::MAX_SGES;
@@ -19,10 +20,13 @@ use qedr_ring::{Opcode, PostError, Sge};
 
 use crate::Buffers;
 use crate::buffer::Extent;
+use crate::sync::{AtomicU64, UnsafeCell};
 
 /// Requests count from 2, so that neither a serial nor the one before it is this.
 const VACANT: u64 = 0;
 const FIRST_SERIAL: u64 = 2;
+/// In place of a serial: the request is over, and has left its loan for the poster.
+const RETURNED: u64 = u64::MAX;
 
 struct Loan {
     id: u64,
@@ -52,7 +56,9 @@ impl Slot {
     #[inline(always)]
     unsafe fn empty(&self) -> Loan {
         // SAFETY: a full slot has a loan, which the store below disowns.
-        let loan = unsafe { self.loan.get().read().assume_init() };
+        let loan = self
+            .loan
+            .with_mut(|loan| unsafe { loan.read().assume_init() });
         self.serial.store(VACANT, Release);
         loan
     }
@@ -68,7 +74,7 @@ fn table(least: u32) -> Vec<Slot> {
     (0..length).map(slot).collect()
 }
 
-/// The loans of one queue. It must outlive the queue's place on any completion queue.
+/// The loans of one queue.
 pub(crate) struct Ledger {
     /// A power of two of slots, which never move.
     slots: Vec<Slot>,
@@ -81,22 +87,8 @@ pub(crate) struct Ledger {
     after_committed_signaled: u64,
     depth: u32,
     released: bool,
-    lap: Lap,
-    /// Tables that were clogged with requests which may never complete.
-    retired: Vec<Vec<Slot>>,
-}
-
-/// How many slots one round of the table has found full.
-#[derive(Default)]
-struct Lap {
-    number: u64,
-    skipped: usize,
-}
-
-impl Default for Ledger {
-    fn default() -> Self {
-        Self::ordered(0)
-    }
+    /// Loans that were [given back](give_back), and whose slots were needed.
+    returned: Vec<(u64, Buffers)>,
 }
 
 impl Ledger {
@@ -107,6 +99,7 @@ impl Ledger {
 
     /// For a shared receive queue, which [seeks](Self::seek) its slots.
     pub(crate) fn unordered(depth: u32) -> Self {
+        /// A poller may be preempted with a slot still full, though the queue has room.
         const LEAST_SLOTS: u32 = 64;
         Self::new(depth, LEAST_SLOTS.max(2 * depth))
     }
@@ -120,8 +113,7 @@ impl Ledger {
             after_committed_signaled: FIRST_SERIAL,
             depth,
             released: false,
-            lap: Lap::default(),
-            retired: Vec::new(),
+            returned: Vec::new(),
         }
     }
 
@@ -159,12 +151,9 @@ impl Ledger {
         }
         let raw_id = address.expose_provenance() as u64;
         let fill = |buffers| {
+            let loan = MaybeUninit::new(Loan { id, buffers });
             // SAFETY: no poller touches the loan of a vacant slot.
-            unsafe {
-                slot.loan
-                    .get()
-                    .write(MaybeUninit::new(Loan { id, buffers }))
-            };
+            slot.loan.with_mut(|place| unsafe { place.write(loan) });
             slot.serial.store(serial, Release);
         };
         // The usual requests get copies of `stage` that have no loops.
@@ -237,60 +226,54 @@ impl Ledger {
         buffers
     }
 
-    /// Moves on to a vacant slot.
+    /// Moves on to a vacant slot. Outstanding requests fill at most half of them.
     #[inline(always)]
     pub(crate) fn seek(&mut self) {
         while !self.slot(self.next).is_vacant() {
-            self.skip();
+            std::hint::cold_path();
+            self.collect(self.next);
+            self.next += 1;
         }
     }
 
-    /// Live requests fill at most half the table. Any more were taken by queue pairs
-    /// that have been destroyed, and when those clog it, it is set aside for a new one.
-    #[cold]
+    /// Empties the slot of `serial`, if its loan was given back.
     #[inline(never)]
-    fn skip(&mut self) {
-        let length = self.slots.len();
-        let number = self.next >> length.trailing_zeros();
-        let skipped = if number == self.lap.number {
-            self.lap.skipped + 1
-        } else {
-            1
-        };
-        self.lap = Lap { number, skipped };
-        self.next += 1;
-        if skipped > length / 4 * 3 {
-            self.retired
-                .push(mem::replace(&mut self.slots, table(length as u32)));
-            self.lap.skipped = 0;
+    fn collect(&mut self, serial: u64) {
+        let slot = self.slot(serial);
+        if slot.serial.load(Acquire) == RETURNED {
+            // SAFETY: the request is over, and no poller comes back to such a slot.
+            let Loan { id, buffers } = unsafe { slot.empty() };
+            self.returned.push((id, buffers));
         }
     }
 
-    /// Lets [`into_buffers`](Self::into_buffers) and the drop have the buffers.
+    /// The ids and buffers of the requests that were [given back](give_back).
+    pub(crate) fn take_returned(&mut self) -> Vec<(u64, Buffers)> {
+        (0..self.slots.len() as u64).for_each(|index| self.collect(index));
+        mem::take(&mut self.returned)
+    }
+
+    /// Lets [`take_released`](Self::take_released) and the drop have the buffers.
     ///
     /// # Safety
     ///
-    /// The card has destroyed the queue, and no completion queue will still
-    /// serve it when the ledger is consumed or dropped.
+    /// The card has destroyed the queue, and no completion queue serves it any more.
     pub(crate) unsafe fn release(&mut self) {
         self.released = true;
     }
 
-    /// The buffers that never came back, if the ledger has been released.
-    pub(crate) fn into_buffers(mut self) -> Buffers {
-        self.take_released()
-    }
-
-    fn take_released(&mut self) -> Buffers {
+    /// The buffers that never came back, oldest first, if the ledger has been released.
+    pub(crate) fn take_released(&mut self) -> Buffers {
         let mut buffers = Buffers::default();
-        let newest_first =
-            (1..=self.slots.len() as u64).map(|age| self.slot(self.next.wrapping_sub(age)));
-        for slot in newest_first.chain(self.retired.iter().flatten()) {
+        for age in 1..=self.slots.len() as u64 {
+            let slot = self.slot(self.next.wrapping_sub(age));
             if self.released && !slot.is_vacant() {
                 // SAFETY: the slot is full, and the caller of `release` vouched for the rest.
                 buffers.prepend(unsafe { slot.empty() }.buffers);
             }
         }
+        let returned = self.returned.drain(..).rev();
+        returned.for_each(|(_, earlier)| buffers.prepend(earlier));
         buffers
     }
 }
@@ -298,6 +281,10 @@ impl Ledger {
 impl Drop for Ledger {
     fn drop(&mut self) {
         drop(self.take_released());
+        if !self.released {
+            // A poll may still come for a slot.
+            mem::forget(mem::take(&mut self.slots));
+        }
     }
 }
 
@@ -310,20 +297,30 @@ impl Drop for Ledger {
 /// still locked by the poll that gave it, and it is redeemed only once.
 #[inline(always)]
 pub(crate) unsafe fn redeem(completion: &qedr_ring::Completion) -> (u64, Buffers) {
-    let address = ptr::with_exposed_provenance::<Slot>(completion.id() as usize);
-    // SAFETY: a ledger outlives its queue's place, which cannot be given up under the lock.
-    let slot = unsafe { &*address };
-    let mut serial = slot.serial.load(Acquire);
+    if !completion.opcode().is_receive() {
+        // SAFETY: passed on to the caller.
+        return unsafe { redeem_sends(completion.id()) };
+    }
+    // SAFETY: passed on to the caller.
+    let Loan { id, mut buffers } = unsafe { slot_at(completion.id()).empty() };
+    // A write with an immediate uses up a receive, but its bytes go elsewhere.
+    let is_write = completion.opcode() == Opcode::ReceiveWrite;
+    buffers.set_received(if is_write { 0 } else { completion.length() });
+    (id, buffers)
+}
+
+/// # Safety
+///
+/// As for [`redeem`], of a send queue's request with this id.
+#[inline(always)]
+unsafe fn redeem_sends(raw_id: u64) -> (u64, Buffers) {
+    // SAFETY: passed on to the caller.
+    let slot = unsafe { slot_at(raw_id) };
+    let (mut serial, mask) = (slot.serial.load(Acquire), slot.mask);
+    let table =
+        ptr::with_exposed_provenance::<Slot>(raw_id as usize).wrapping_sub(serial as usize & mask);
     // SAFETY: the request has finished, and this is its one completion.
     let Loan { id, mut buffers } = unsafe { slot.empty() };
-    if completion.opcode().is_receive() {
-        // A write with an immediate uses up a receive, but its bytes go elsewhere.
-        let is_write = completion.opcode() == Opcode::ReceiveWrite;
-        buffers.set_received(if is_write { 0 } else { completion.length() });
-        return (id, buffers);
-    }
-    let mask = slot.mask;
-    let table = address.wrapping_sub(serial as usize & mask);
     loop {
         serial -= 1;
         // SAFETY: the masked index is inside the same table.
@@ -334,4 +331,23 @@ pub(crate) unsafe fn redeem(completion: &qedr_ring::Completion) -> (u64, Buffers
         // SAFETY: a send queue finishes in order, so that request is over, and had no completion.
         buffers.prepend(unsafe { earlier.empty() }.buffers);
     }
+}
+
+/// Ends a shared receive that no poll will report, and leaves its loan to the poster.
+///
+/// # Safety
+///
+/// As for [`redeem`], of an unordered ledger's request with this id.
+pub(crate) unsafe fn give_back(raw_id: u64) {
+    // SAFETY: passed on to the caller.
+    unsafe { slot_at(raw_id) }.serial.store(RETURNED, Release);
+}
+
+/// # Safety
+///
+/// A ledger lent a request with this id, and the request's completion queue is locked.
+#[inline(always)]
+unsafe fn slot_at<'a>(raw_id: u64) -> &'a Slot {
+    // SAFETY: the slots outlast their queue's place, which cannot be given up under the lock.
+    unsafe { &*ptr::with_exposed_provenance(raw_id as usize) }
 }

@@ -35,8 +35,8 @@
 //!
 //! # Speed
 //!
-//! Posting and polling make no allocation and no system call, and posting takes
-//! no lock. The [`raw`] layer has the `no_std` queues themselves.
+//! Posting and polling make no allocation, and wait for no other poster or poller.
+//! The [`raw`] layer has the `no_std` queues themselves.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("this crate needs 64-bit Linux: a CQ doorbell is one 64-bit store");
@@ -60,6 +60,7 @@ mod region;
 mod request;
 mod route;
 mod srq;
+mod sync;
 
 pub use batch::{ReceiveBatch, SendBatch};
 pub use buffer::{Buffer, Buffers};

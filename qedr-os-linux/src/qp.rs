@@ -1,7 +1,6 @@
 //! Queue pairs of every kind.
 
 use std::fmt::{self, Debug, Formatter};
-use std::mem;
 use std::sync::Arc;
 
 use qedr_uverbs_abi::{ModifyQp, qp_attr, qp_state};
@@ -20,19 +19,21 @@ use crate::{
 /// [connected](Self::connect). Dropping it stops the card, and then frees the
 /// buffers that had not come back; [`destroy`](Self::destroy) returns them.
 pub struct Qp {
-    // Fields drop in order: the queues leave their completion queues before the ledgers go.
+    // Fields drop in order: this lets go of a shared receive queue before the parent does.
     raw: raw::Qp,
     sends: Ledger,
     receives: Ledger,
     source: EventSource,
     is_new: bool,
-    _parent: Parent,
+    parent: Parent,
 }
 
 /// What the kernel would refuse to destroy before the queue pair.
-#[expect(dead_code, reason = "the fields are only kept alive")]
+#[expect(dead_code, reason = "most fields are only kept alive")]
 enum Parent {
-    Pd(Pd, Option<Arc<SharedSrq>>),
+    Pd(Pd),
+    /// With the completion queue of the receives.
+    Srq(Pd, Arc<SharedSrq>, CqHandle),
     Xrc(XrcDomain),
 }
 
@@ -126,11 +127,11 @@ impl<'a> QpBuilder<'a> {
             sender: self.sender(),
             receiver,
         };
-        Qp::create(
-            self.pd.context(),
-            kind,
-            Parent::Pd(self.pd.clone(), srq.cloned()),
-        )
+        let parent = match srq {
+            Some(srq) => Parent::Srq(self.pd.clone(), srq.clone(), self.receive_cq.clone()),
+            None => Parent::Pd(self.pd.clone()),
+        };
+        Qp::create(self.pd.context(), kind, parent)
     }
 
     /// Creates the sending end of an XRC connection, which has no use for the choices about receiving.
@@ -139,7 +140,7 @@ impl<'a> QpBuilder<'a> {
             pd: self.pd.handle(),
             sender: self.sender(),
         };
-        Qp::create(self.pd.context(), kind, Parent::Pd(self.pd.clone(), None))
+        Qp::create(self.pd.context(), kind, Parent::Pd(self.pd.clone()))
     }
 
     fn sender(self) -> Sender<'a> {
@@ -192,7 +193,7 @@ impl Qp {
             raw,
             source,
             is_new: true,
-            _parent: parent,
+            parent,
         }
     }
 
@@ -272,24 +273,27 @@ impl Qp {
 
     /// Destroys it, and returns the buffers that no completion will bring back:
     /// those of the send queue, then those of the receive queue, oldest first.
+    /// Those that it took from a shared receive queue [come back there](Srq).
     ///
     /// If the kernel refuses, the buffers are leaked, since the card may still use them.
     pub fn destroy(mut self) -> Result<Buffers> {
         self.stop()?;
-        let (sends, receives) = (mem::take(&mut self.sends), mem::take(&mut self.receives));
-        // Until the queues have gone, a poll on another thread may be at the ledgers.
-        drop(self);
-        let mut buffers = receives.into_buffers();
-        buffers.prepend(sends.into_buffers());
+        let mut buffers = self.receives.take_released();
+        buffers.prepend(self.sends.take_released());
         Ok(buffers)
     }
 
     fn stop(&mut self) -> Result<()> {
         self.raw.destroy()?;
-        // SAFETY: the card has let go, and both callers drop `raw` before they touch the ledgers.
-        unsafe {
-            self.sends.release();
-            self.receives.release();
+        if self.raw.has_left() {
+            // SAFETY: the card has let go, and so have the completion queues.
+            unsafe {
+                self.sends.release();
+                self.receives.release();
+            }
+        }
+        if let Parent::Srq(.., cq) = &self.parent {
+            cq.return_orphans();
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod hal;
 mod lock;
 mod memory;
 mod object;
+mod place;
 mod qp;
 mod srq;
 mod uverbs;

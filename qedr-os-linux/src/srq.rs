@@ -2,7 +2,6 @@
 
 use std::cell::UnsafeCell;
 use std::fmt::{self, Debug, Formatter};
-use std::mem;
 use std::sync::Arc;
 
 use crate::buffer::Extent;
@@ -14,21 +13,22 @@ use crate::{Buffers, CqHandle, Error, EventSource, Pd, Rejected, Result, XrcDoma
 /// Receives that several queue pairs draw on.
 ///
 /// The queue and its buffers last until this handle and those queue pairs have
-/// all been dropped. A receive that a queue pair took, and that had not been
-/// polled when that was destroyed, is held until then too. To lose none,
-/// [disconnect](crate::Qp::disconnect) and drain the completion queue first.
+/// all been dropped.
+///
+/// A queue pair may be dropped in mid-message, or before its messages are polled. Each
+/// receive that it took then completes on its completion queue as flushed, with the
+/// queue pair number 0. If that queue has been dropped too, [`reclaim`](Self::reclaim) has them.
 pub struct Srq(Arc<SharedSrq>);
 
 /// The part that queue pairs keep alive.
 pub(crate) struct SharedSrq {
-    // Fields drop in order: the queue leaves its completion queues before the ledger goes.
     pub(crate) raw: Arc<raw::Srq>,
     ledger: UnsafeCell<Ledger>,
     source: EventSource,
     _parents: (Pd, Option<XrcDomain>),
 }
 
-// SAFETY: while it is shared, only `Srq::receive_all` touches the ledger, through the one `Srq`.
+// SAFETY: while it is shared, only the one `Srq` touches the ledger, through an exclusive borrow.
 unsafe impl Sync for SharedSrq {}
 
 impl Pd {
@@ -137,6 +137,13 @@ impl Srq {
         Ok(())
     }
 
+    /// The ids and buffers of the receives that were taken by queue pairs which have
+    /// been dropped, and whose [`Cq`](crate::Cq) was dropped without polling them.
+    pub fn reclaim(&mut self) -> Vec<(u64, Buffers)> {
+        // SAFETY: this is the one `Srq`, and it is borrowed exclusively.
+        unsafe { &mut *self.0.ledger.get() }.take_returned()
+    }
+
     /// Destroys it, and returns the buffers that no completion will bring back.
     ///
     /// While queue pairs use the queue this is an error, and has the effect of a drop.
@@ -148,10 +155,7 @@ impl Srq {
             Error::refused("destroy the SRQ", libc::EBUSY, reason)
         })?;
         shared.stop()?;
-        let ledger = mem::take(shared.ledger.get_mut());
-        // Until the queue has gone, a poll on another thread may be at the ledger.
-        drop(shared);
-        Ok(ledger.into_buffers())
+        Ok(shared.ledger.get_mut().take_released())
     }
 }
 
@@ -168,9 +172,10 @@ impl Drop for PublishOnDrop<'_> {
 impl SharedSrq {
     fn stop(&mut self) -> Result<()> {
         self.raw.destroy()?;
-        // SAFETY: the card has let go, and both callers drop `raw` before they touch the ledger.
-        // That is its last reference, since each queue pair drops its own before it lets go of `self`.
-        unsafe { self.ledger.get_mut().release() };
+        if self.raw.has_left() {
+            // SAFETY: the card has let go, and so have the completion queues.
+            unsafe { self.ledger.get_mut().release() };
+        }
         Ok(())
     }
 }

@@ -295,13 +295,129 @@ static void fork_safety(void)
 	CHECK(!ibv_destroy_srq(srq) && count_lines("/proc/self/smaps", NOT_COPIED) == before);
 }
 
+/* The verb fails while the handle is that of another live object, or of none. */
+#define CHECK_REFUSED(object, fails, error)                                      \
+	for (uint32_t own = (object)->handle, wrong = 0; wrong < 16; wrong++) {  \
+		(object)->handle = wrong < 15 ? wrong : UINT32_MAX;              \
+		CHECK((object)->handle == own || ((fails) && errno == (error))); \
+		(object)->handle = own;                                          \
+	}
+
+static void wrong_handles(void)
+{
+	struct ibv_srq *srq = create_srq(&host, NULL);
+	struct ibv_qp *bystander = looped(create_rc(&host, create_srq(&host, NULL))), *qp = looped(create_rc(&host, NULL));
+	struct ibv_cq *cq = ibv_create_cq(host.context, 1, NULL, NULL, 0);
+	struct ibv_pd *pd = ibv_alloc_pd(host.context);
+	struct ibv_mr *mr = ibv_reg_mr(host.pd, &host, sizeof host, 0);
+	struct ibv_qp_init_attr init = { NULL, host.cq, cq, srq, CAPACITY, IBV_QPT_RC, 0 };
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+	struct ibv_srq_init_attr srq_attr = { .attr = { QUEUE_DEPTH, 1, 1 } };
+	struct ibv_sge sge = sge_at(0, MESSAGE);
+	struct ibv_send_wr request = write_request(1, &sge), *blamed;
+
+	CHECK(!ibv_post_send(qp, &request, &blamed));
+	CHECK_REFUSED(qp, ibv_modify_qp(qp, &attr, IBV_QP_STATE), EINVAL);
+	CHECK_REFUSED(qp, ibv_query_qp(qp, &attr, IBV_QP_STATE, &init), EINVAL);
+	CHECK_REFUSED(qp, ibv_destroy_qp(qp), ENOENT);
+	CHECK_REFUSED(cq, ibv_resize_cq(cq, 1), EINVAL);
+	CHECK_REFUSED(cq, !ibv_create_qp(host.pd, &init), EINVAL);
+	CHECK_REFUSED(cq, ibv_destroy_cq(cq), ENOENT);
+	CHECK_REFUSED(srq, ibv_modify_srq(srq, &srq_attr.attr, IBV_SRQ_LIMIT), EINVAL);
+	CHECK_REFUSED(srq, ibv_query_srq(srq, &srq_attr.attr), EINVAL);
+	CHECK_REFUSED(srq, !ibv_create_qp(host.pd, &init), EINVAL);
+	CHECK_REFUSED(srq, ibv_destroy_srq(srq), ENOENT);
+	CHECK_REFUSED(pd, !ibv_create_qp(pd, &init), EINVAL);
+	CHECK_REFUSED(pd, !ibv_create_srq(pd, &srq_attr), EINVAL);
+	CHECK_REFUSED(pd, !ibv_reg_mr(pd, &host, sizeof host, 0), EINVAL);
+	CHECK_REFUSED(pd, ibv_dealloc_pd(pd), ENOENT);
+	CHECK_REFUSED(mr, ibv_dereg_mr(mr), ENOENT);
+	CHECK(!ibv_post_send(bystander, &request, &blamed));
+	CHECK(poll_completion(host.cq).status == IBV_WC_SUCCESS && poll_completion(host.cq).status == IBV_WC_SUCCESS);
+	CHECK(!ibv_destroy_qp(qp) && !ibv_destroy_cq(cq) && !ibv_destroy_srq(srq) && !ibv_dealloc_pd(pd) && !ibv_dereg_mr(mr));
+}
+
+static void post_write(struct ibv_qp *qp, uint64_t id)
+{
+	struct ibv_sge sge = sge_at(0, MESSAGE);
+	struct ibv_send_wr request = write_request(id, &sge), *blamed;
+
+	CHECK(!ibv_post_send(qp, &request, &blamed));
+}
+
+/* Each destroy flushes a receive, behind a completion that is never polled. */
+static void stale_cqes_make_room(void)
+{
+	struct ibv_recv_wr receive = { 0 }, *blamed;
+
+	CHECK(!ibv_req_notify_cq(host.cq, 0));
+	post_write(looped(create_rc(&host, NULL)), 7);
+	wait_for_event(&host);
+	for (int i = 0; i < 3 * ONE_PAGE_CQ; i++) {
+		struct ibv_qp *qp = looped(create_rc(&host, NULL));
+
+		CHECK(!ibv_post_recv(qp, &receive, &blamed));
+		CHECK(!move_qp(qp, (struct ibv_qp_attr){ 0 }, IBV_QPS_ERR, IBV_QP_STATE) && !ibv_destroy_qp(qp));
+	}
+	CHECK(!is_readable(host.context->async_fd, 0));
+	CHECK(poll_completion(host.cq).wr_id == 7 && !ibv_poll_cq(host.cq, 1, &(struct ibv_wc){ 0 }));
+}
+
+/* The card naps when idle, and then sees only the last of several doorbells. A lost arm hangs. */
+static void arms_are_kept(void)
+{
+	enum { IDLE_US = 20000 };
+	struct ibv_qp *qp = looped(create_rc(&host, NULL));
+
+	for (int round = 0; round < 10; round++) {
+		usleep(IDLE_US);
+		CHECK(!ibv_req_notify_cq(host.cq, 0) && !ibv_req_notify_cq(host.cq, 1));
+		post_write(qp, 1);
+		CHECK(is_readable(host.channel->fd, -1));
+
+		usleep(IDLE_US);
+		CHECK(!ibv_req_notify_cq(host.cq, 0));
+		do
+			wait_for_event(&host);
+		while (is_readable(host.channel->fd, 0));
+		CHECK(poll_completion(host.cq).wr_id == 1);
+		post_write(qp, 2);
+		wait_for_event(&host);
+		CHECK(poll_completion(host.cq).wr_id == 2);
+	}
+}
+
+static void *use_verbs_while_cancelled(void *finished)
+{
+	struct ibv_send_wr too_many = { .num_sge = MAX_SGES + 1 }, *blamed;
+	struct ibv_qp *qp;
+
+	pthread_cancel(pthread_self());
+	qp = looped(create_rc(&host, NULL));
+	*(bool *)finished = ibv_post_send(qp, &too_many, &blamed) == EINVAL && !ibv_destroy_qp(qp) &&
+			    !ibv_dealloc_pd(ibv_alloc_pd(host.context));
+	pthread_testcancel();
+	return NULL;
+}
+
+static void pending_cancellation(void)
+{
+	pthread_t thread;
+	bool finished = false;
+	void *result;
+
+	CHECK(!pthread_create(&thread, NULL, use_verbs_while_cancelled, &finished) && !pthread_join(thread, &result));
+	CHECK(finished && result == PTHREAD_CANCELED);
+}
+
 int main(int argc, char **argv)
 {
 #define CASE(name) { #name, name }
 	static const struct { const char *name; void (*run)(void); } CASES[] = {
 		CASE(refused_sends), CASE(refused_receives), CASE(absent_features), CASE(true_limits),
 		CASE(batches_roll_back), CASE(inside_a_session), CASE(thread_domain), CASE(closed_with_objects),
-		CASE(fork_safety),
+		CASE(fork_safety), CASE(wrong_handles), CASE(stale_cqes_make_room), CASE(arms_are_kept),
+		CASE(pending_cancellation),
 	};
 
 	CHECK(argc == 2 && !ibv_fork_init());

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -177,6 +178,11 @@ static inline struct ibv_wc poll_completion(struct ibv_cq *cq)
 		usleep(POLL_PAUSE_US);
 	CHECK(found == 1);
 	return wc;
+}
+
+static inline bool is_readable(int fd, int milliseconds)
+{
+	return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, milliseconds) == 1;
 }
 
 static inline void wait_for_event(const struct host *host)

@@ -96,6 +96,13 @@ pub fn c_program(name: &str) -> PathBuf {
     built.entry(name.into()).or_insert_with(compile).clone()
 }
 
+/// The seconds and the seed of a soak, from `SOAK_SECONDS` and `SOAK_SEED`.
+pub fn soak_settings() -> (u64, u64) {
+    let number =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    (number("SOAK_SECONDS", 5), number("SOAK_SEED", 1))
+}
+
 /// Runs a command to its end.
 pub fn run(command: &mut Command) -> Outcome {
     Process::start(command).finish()

@@ -47,7 +47,7 @@ impl Process {
         Self {
             child,
             command,
-            deadline: Instant::now() + TIME_LIMIT,
+            deadline: Instant::now() + TIME_LIMIT + Duration::from_secs(crate::soak_settings().0),
             output,
         }
     }

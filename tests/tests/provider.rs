@@ -18,7 +18,33 @@ macro_rules! cases {
 
 cases! {
     refused_sends refused_receives absent_features true_limits batches_roll_back inside_a_session
-    thread_domain closed_with_objects fork_safety
+    thread_domain closed_with_objects fork_safety wrong_handles stale_cqes_make_room
+    arms_are_kept
+}
+
+#[test]
+fn each_allocation_of_each_verb_may_fail() {
+    for variables in [
+        &[][..],
+        &[("QELR_DP_LEVEL", "0"), ("QELR_DEBUG_FILE", "/dev/null")],
+    ] {
+        let mut command = qedr_run(RUST, "scarcity.c");
+        print!(
+            "{}",
+            run(command.envs(variables.iter().copied()))
+                .expect_success()
+                .stdout
+        );
+    }
+}
+
+#[test]
+fn a_pending_cancellation_waits_for_a_verb_that_logs() {
+    let log = run_case("pending_cancellation", &[("QELR_DP_LEVEL", "0")]).stderr;
+    assert!(
+        log.contains("cannot post") && log.contains("freed PD"),
+        "{log}"
+    );
 }
 
 fn run_case(name: &str, variables: &[(&str, &str)]) -> Outcome {

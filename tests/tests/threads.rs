@@ -1,6 +1,6 @@
-//! The provider under five threads. `make test-threads` is the long form.
+//! The provider under many threads. `make test-threads` and `make soak` are the long forms.
 
-use qedr_tests::{RUST, qedr_run, run};
+use qedr_tests::{RUST, qedr_run, run, soak_settings};
 
 #[test]
 fn rust_provider_loses_and_repeats_nothing_among_threads() {
@@ -12,4 +12,11 @@ fn rust_provider_loses_and_repeats_nothing_among_threads() {
             .starts_with("150000 sends and 150000 receives completed once each"),
         "{outcome}"
     );
+}
+
+#[test]
+fn a_soak_on_exact_queues_loses_and_misplaces_nothing() {
+    let (seconds, seed) = soak_settings();
+    let outcome = run(&mut qedr_run(RUST, &format!("soak.c {seconds} {seed}"))).expect_success();
+    print!("{}", outcome.stdout);
 }

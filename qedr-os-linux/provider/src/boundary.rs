@@ -1,4 +1,4 @@
-//! Where Rust's results become C's, and where a panic stops.
+//! Where Rust's results become C's, and where a panic or a cancellation stops.
 
 use std::ffi::c_int;
 use std::fmt::Display;
@@ -7,9 +7,23 @@ use std::ptr;
 
 use qedr_os_linux::{Error, Result};
 
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old_state: *mut c_int) -> c_int;
+}
+
 /// Runs `body`, and gives `fallback` if it panics.
+///
+/// A pending `pthread_cancel` waits until afterwards. It would otherwise act in the
+/// first `write` or `close`, by an unwinding that Rust's frames answer with an abort.
 pub fn contain<T>(fallback: T, body: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or(fallback)
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    let mut state = 0;
+    // SAFETY: the state is valid, and the old one has a place.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
+    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or(fallback);
+    // SAFETY: as above. Only asynchronous cancellation could act here, and no verb allows that.
+    unsafe { pthread_setcancelstate(state, &raw mut state) };
+    outcome
 }
 
 /// Runs a verb that returns zero or an `errno` value. It sets `errno` too, since
@@ -56,7 +70,7 @@ pub fn only_known<T: Into<u64>>(
         0 => Ok(()),
         unknown => Err(unsupported(
             operation,
-            format!("{name} {unknown:#x} is not supported"),
+            format_args!("{name} {unknown:#x} is not supported"),
         )),
     }
 }
@@ -65,6 +79,9 @@ pub fn only_known<T: Into<u64>>(
 pub fn require(operation: &'static str, comp_mask: u32, needed: u32) -> Result<()> {
     match needed & !comp_mask {
         0 => Ok(()),
-        missing => Err(invalid(operation, format!("comp_mask lacks {missing:#x}"))),
+        missing => Err(invalid(
+            operation,
+            format_args!("comp_mask lacks {missing:#x}"),
+        )),
     }
 }

@@ -1,6 +1,7 @@
 //! Completion queues, and the classic poll.
 
 use std::ffi::c_int;
+use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use crate::boundary::{self, invalid, set_errno};
 use crate::cq_ex::Session;
 use crate::device::driver_of;
 use crate::domain::{self, Pd};
-use crate::object::{self, Private, Users, await_acknowledgements, destroyed};
+use crate::heap;
+use crate::object::{self, Private, Use, await_acknowledgements, destroyed};
 use crate::sys::*;
 use crate::work_completion::{bad_cqe, logged_status, work_completion};
 
@@ -21,11 +23,12 @@ const CREATE: &str = "create a CQ";
 pub struct Cq {
     pub raw: Arc<raw::Cq>,
     pub session: Session,
-    _domain: Option<Users>,
+    _domain: Option<Use>,
 }
 
 impl Private for Cq {
     type Public = ibv_cq_ex;
+    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(ibv_cq_ex, handle));
 }
 
 /// What the two ways of creating a queue ask for.
@@ -54,7 +57,7 @@ pub unsafe fn create(context: *mut ibv_context, request: &Request<'_>) -> Result
     object::create(|address| {
         let mut options = domain::options(request.domain, address);
         options.threading = request.threading.unwrap_or(options.threading);
-        let raw = raw::Cq::create(driver, request.depth, events, options)?;
+        let raw = heap::share(raw::Cq::new(driver, request.depth, events, options)?)?;
         log!(
             Verbose,
             Cq,
@@ -90,7 +93,7 @@ pub unsafe extern "C" fn create_cq(
         let (Ok(depth), Ok(vector)) = (depth.try_into(), vector.try_into()) else {
             return Err(invalid(
                 CREATE,
-                format!("the size {depth} or the vector {vector} is negative"),
+                format_args!("the size {depth} or the vector {vector} is negative"),
             ));
         };
         // SAFETY: the verbs contract; `channel` may be null.
@@ -110,15 +113,16 @@ pub unsafe extern "C" fn create_cq(
 }
 
 pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq_ex, wanted: c_int) -> c_int {
+    const OPERATION: &str = "resize the CQ";
     boundary::status(|| {
         if wanted < 1 {
             return Err(invalid(
-                "resize the CQ",
-                format!("the size {wanted} is not positive"),
+                OPERATION,
+                format_args!("the size {wanted} is not positive"),
             ));
         }
         // SAFETY: the verbs contract.
-        let raw = &unsafe { Cq::of(cq) }.raw;
+        let raw = &unsafe { Cq::required(OPERATION, "cq", cq) }?.raw;
         raw.grow(wanted as u32)?;
         // SAFETY: as above.
         unsafe { (*cq).cqe = raw.depth() as c_int };
@@ -129,7 +133,7 @@ pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq_ex, wanted: c_int) -> c_int {
 pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract, under which this is the queue's last use.
     boundary::status(|| unsafe {
-        if let Some(events) = destroyed(Cq::of(cq).raw.destroy())? {
+        if let Some(events) = destroyed(Cq::to_destroy("destroy the CQ", cq)?.raw.destroy())? {
             let (mutex, cond) = (&raw mut (*cq).mutex, &raw mut (*cq).cond);
             await_acknowledgements(
                 mutex,

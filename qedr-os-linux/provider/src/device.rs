@@ -3,17 +3,17 @@
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::ptr;
 use std::sync::Arc;
-use std::{io, ptr};
 
-use qedr_os_linux::{Error, Result, raw};
+use qedr_os_linux::{Result, raw};
 use qedr_ring::Protocol;
 use qedr_ring::hsi::pci;
 use qedr_uverbs_abi::qedr;
 
 use crate::library::{Library, library};
 use crate::sys::*;
-use crate::{boundary, log, ops};
+use crate::{boundary, heap, log, ops};
 
 const OPEN: &str = "open the device";
 /// Room for a release whose context is larger than we take it for, so that it
@@ -35,43 +35,51 @@ pub unsafe fn driver_of<'a>(context: *mut ibv_context) -> &'a Arc<raw::Context> 
     unsafe { &(*context.cast::<Context>()).driver }
 }
 
+/// Netlink discovery matches by the driver's id, and sysfs discovery by PCI ids.
+static MATCHES: [verbs_match_ent; pci::DEVICES.len() + 2] = {
+    let mut table = [verbs_match_ent::END; _];
+    table[0].kind = VERBS_MATCH_DRIVER_ID;
+    table[0].driver_id = qedr::DRIVER_ID as u64;
+    let mut index = 0;
+    while index < pci::DEVICES.len() {
+        table[index + 1] = verbs_match_ent {
+            vendor: pci::VENDOR,
+            device: pci::DEVICES[index],
+            kind: VERBS_MATCH_PCI,
+            ..verbs_match_ent::END
+        };
+        index += 1;
+    }
+    table
+};
+
 pub fn register(library: &Library) {
-    // Netlink discovery matches by the driver's id, and sysfs discovery by PCI ids.
-    let by_driver = verbs_match_ent {
-        driver_id: qedr::DRIVER_ID.into(),
-        kind: VERBS_MATCH_DRIVER_ID,
-        ..Default::default()
+    let ops: &'static _ = &const {
+        verbs_device_ops {
+            name: c"qedr".as_ptr(),
+            // libibverbs refuses any other kernel ABI, with a message.
+            match_min_abi_version: qedr::ABI_VERSION,
+            match_max_abi_version: qedr::ABI_VERSION,
+            match_table: MATCHES.as_ptr(),
+            static_providers: ptr::null(),
+            match_device: ptr::null(),
+            alloc_context,
+            import_context: ptr::null(),
+            alloc_device,
+            uninit_device,
+        }
     };
-    let by_pci = pci::DEVICES.iter().map(|&device| verbs_match_ent {
-        vendor: pci::VENDOR,
-        device,
-        kind: VERBS_MATCH_PCI,
-        ..Default::default()
-    });
-    let matches: Vec<_> = [by_driver]
-        .into_iter()
-        .chain(by_pci)
-        .chain([Default::default()])
-        .collect();
-    let ops = Box::leak(Box::new(verbs_device_ops {
-        name: c"qedr".as_ptr(),
-        // libibverbs refuses any other kernel ABI, with a message.
-        match_min_abi_version: qedr::ABI_VERSION,
-        match_max_abi_version: qedr::ABI_VERSION,
-        match_table: matches.leak().as_ptr(),
-        static_providers: ptr::null(),
-        match_device: ptr::null(),
-        alloc_context,
-        import_context: ptr::null(),
-        alloc_device,
-        uninit_device,
-    }));
-    // SAFETY: the tables are complete, and are never freed.
+    // SAFETY: the tables are complete, and static.
     unsafe { (library.register_driver)(ops) };
 }
 
 extern "C" fn alloc_device(_sysfs: *mut c_void) -> *mut verbs_device {
-    Box::into_raw(Box::new(verbs_device::zeroed()))
+    boundary::pointer(|| {
+        Ok(Box::into_raw(Box::write(
+            heap::room()?,
+            verbs_device::zeroed(),
+        )))
+    })
 }
 
 unsafe extern "C" fn uninit_device(device: *mut verbs_device) {
@@ -94,11 +102,7 @@ impl Allocation {
     /// Installs our verbs, and checks that the release is what its symbols say.
     fn install_verbs(&self) -> Result<()> {
         let (library, context) = (library(), self.context());
-        let mut table = ops::table(library.layout);
-        table.resize(
-            table.len() + SPARE_BYTES / size_of::<AnyFunction>(),
-            ptr::null(),
-        );
+        let table = ops::table(library.layout);
         // SAFETY: both the allocation and the table have room to spare for any layout.
         let as_expected = unsafe {
             context.cast::<usize>().sub(1).read() == Self::prefix_bytes() + size_of::<ibv_context>()
@@ -138,7 +142,7 @@ unsafe extern "C" fn alloc_context(
         let base =
             unsafe { (library().allocate_context)(device, cmd_fd, size, 0, qedr::DRIVER_ID) };
         if base.is_null() {
-            return Err(Error::os(OPEN, io::ErrorKind::OutOfMemory.into()));
+            return Err(heap::exhausted());
         }
         let allocation = Allocation(base);
         allocation.install_verbs()?;
@@ -157,17 +161,18 @@ unsafe extern "C" fn alloc_context(
         } else {
             Protocol::Roce
         };
-        let sysfs = OsStr::from_bytes(sysfs.to_bytes()).into();
+        let sysfs = heap::path(OsStr::from_bytes(sysfs.to_bytes()))?;
         // SAFETY: the descriptor is a qedr device's, and stays open until `free_context`.
         // No object may be used after that.
         let (driver, events) =
-            unsafe { raw::Context::open(BorrowedFd::borrow_raw(cmd_fd), sysfs, protocol) }?;
+            unsafe { raw::Context::new(BorrowedFd::borrow_raw(cmd_fd), sysfs, protocol) }?;
+        let driver = heap::share(driver)?;
         let version = env!("CARGO_PKG_VERSION");
         log!(
             Info,
             Init,
             "Rust provider {version} opened {} ({protocol:?})",
-            name.to_string_lossy()
+            OsStr::from_bytes(name.to_bytes()).display()
         );
 
         let context = allocation.context();

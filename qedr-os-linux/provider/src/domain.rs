@@ -1,13 +1,14 @@
 //! Protection, parent, thread and XRC domains, and memory regions.
 
 use std::ffi::{c_int, c_void};
+use std::mem::offset_of;
 use std::ptr;
 
 use qedr_os_linux::raw::{Options, Threading};
 
 use crate::boundary::{self, invalid, only_known, require};
 use crate::device::driver_of;
-use crate::object::{self, Private, Users, destroyed};
+use crate::object::{self, Private, Use, Users, destroyed};
 use crate::rings::{DefaultRings, ProgramRings};
 use crate::sys::*;
 
@@ -20,12 +21,13 @@ pub struct Pd {
 
 struct Parent {
     rings: Option<ProgramRings>,
-    thread_domain: Option<Users>,
-    _protection_domain: Users,
+    thread_domain: Option<Use>,
+    _protection_domain: Use,
 }
 
 impl Private for Pd {
     type Public = ibv_pd;
+    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(ibv_pd, handle));
 }
 
 /// The choices for a queue that is in `domain`, or in none.
@@ -51,17 +53,20 @@ impl Pd {
     }
 
     /// Keeps the domain from being freed while the result lives.
-    pub fn hold(&self) -> Users {
-        self.users.clone()
+    pub fn hold(&self) -> Use {
+        // SAFETY: a domain is shared only once it is on the heap, and `dealloc_pd` checks the count.
+        unsafe { self.users.add() }
     }
 }
 
 pub unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     boundary::pointer(|| {
-        // SAFETY: the verbs contract.
-        let handle = unsafe { driver_of(context) }.allocate_pd()?;
-        log!(Verbose, Init, "allocated PD {handle}");
-        object::create(|_| Ok((ibv_pd { context, handle }, Pd::default())))
+        object::create(|_| {
+            // SAFETY: the verbs contract.
+            let handle = unsafe { driver_of(context) }.allocate_pd()?;
+            log!(Verbose, Init, "allocated PD {handle}");
+            Ok((ibv_pd { context, handle }, Pd::default()))
+        })
     })
 }
 
@@ -73,6 +78,7 @@ pub unsafe extern "C" fn alloc_parent_domain(
     const ALLOCATORS: u32 = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
     const ARGUMENT: u32 = IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
     // SAFETY: the verbs contract. The later fields are read only if the mask names them.
+    // `dealloc_td` checks the thread domain's count.
     boundary::pointer(|| unsafe {
         let (pd, td, mask) = ((*attr).pd, (*attr).td, (*attr).comp_mask);
         only_known(OPERATION, "comp_mask", mask, ALLOCATORS | ARGUMENT)?;
@@ -101,7 +107,7 @@ pub unsafe extern "C" fn alloc_parent_domain(
                     domain,
                     argument,
                 }),
-                thread_domain: (!td.is_null()).then(|| Td::of(td).0.clone()),
+                thread_domain: (!td.is_null()).then(|| Td::of(td).0.add()),
                 _protection_domain: protection_domain.hold(),
             };
             let public = ibv_pd {
@@ -122,8 +128,10 @@ pub unsafe extern "C" fn alloc_parent_domain(
 pub unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
     // SAFETY: the verbs contract, under which this is the domain's last use.
     boundary::status(|| unsafe {
-        Pd::of(pd).users.require_none("free the PD")?;
-        if !Pd::of(pd).is_parent() {
+        const OPERATION: &str = "free the PD";
+        let domain = Pd::to_destroy(OPERATION, pd)?;
+        domain.users.require_none(OPERATION)?;
+        if !domain.is_parent() {
             destroyed(driver_of((*pd).context).free_pd((*pd).handle))?;
             log!(Verbose, Init, "freed PD {}", (*pd).handle);
         }
@@ -162,11 +170,12 @@ pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
 }
 
 struct Mr {
-    _domain: Users,
+    _domain: Use,
 }
 
 impl Private for Mr {
     type Public = verbs_mr;
+    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(verbs_mr, mr.handle));
 }
 
 pub unsafe extern "C" fn reg_mr(
@@ -176,45 +185,42 @@ pub unsafe extern "C" fn reg_mr(
     iova: u64,
     access: c_int,
 ) -> *mut verbs_mr {
-    boundary::pointer(|| {
+    let register = |_| {
         // SAFETY: the verbs contract, under which the program answers for the memory.
         let (context, domain, keys) = unsafe {
+            let domain = Pd::required("register memory", "pd", pd)?;
             let driver = driver_of((*pd).context);
             let keys =
                 driver.register((*pd).handle, address.cast(), length, iova, access as u32)?;
-            ((*pd).context, Pd::of(pd), keys)
+            ((*pd).context, domain, keys)
         };
         log!(
             Verbose,
             Mr,
             "registered {length} bytes at {address:p}: {keys:x?}"
         );
-        let (handle, lkey, rkey) = (keys.handle, keys.local, keys.remote);
         let mr = ibv_mr {
             context,
-            handle,
-            lkey,
-            rkey,
+            handle: keys.handle,
+            lkey: keys.local,
+            rkey: keys.remote,
             ..Zeroed::zeroed()
         };
-        object::create(|_| {
-            Ok((
-                verbs_mr {
-                    mr,
-                    mr_type: 0,
-                    access,
-                },
-                Mr {
-                    _domain: domain.hold(),
-                },
-            ))
-        })
-    })
+        let public = verbs_mr {
+            mr,
+            mr_type: 0,
+            access,
+        };
+        let _domain = domain.hold();
+        Ok((public, Mr { _domain }))
+    };
+    boundary::pointer(|| object::create(register))
 }
 
 pub unsafe extern "C" fn dereg_mr(region: *mut verbs_mr) -> c_int {
     // SAFETY: the verbs contract, under which this is the region's last use.
     boundary::status(|| unsafe {
+        Mr::to_destroy("deregister memory", region)?;
         let ibv_mr {
             context,
             handle,
@@ -247,9 +253,11 @@ pub unsafe extern "C" fn open_xrcd(
         let (driver, attr) = unsafe { (driver_of(context), &*attr) };
         only_known(OPERATION, "comp_mask", attr.comp_mask, FIELDS)?;
         require(OPERATION, attr.comp_mask, FIELDS)?;
-        let handle = driver.open_xrcd(attr.fd, attr.oflags)?;
-        log!(Verbose, Init, "opened XRC domain {handle}");
-        object::create(|_| Ok((ibv_xrcd { context }, Xrcd { handle })))
+        object::create(|_| {
+            let handle = driver.open_xrcd(attr.fd, attr.oflags)?;
+            log!(Verbose, Init, "opened XRC domain {handle}");
+            Ok((ibv_xrcd { context }, Xrcd { handle }))
+        })
     })
 }
 

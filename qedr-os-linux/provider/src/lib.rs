@@ -9,6 +9,10 @@
 //! Every `extern "C"` function here is a verb, and has the one contract that
 //! verbs have: an object pointer is to a live object that this provider made,
 //! and any other pointer is to what the verb's manual page says.
+//!
+//! No verb may abort when memory runs out. So allocate through `heap`, write
+//! `format_args!` and not `format!`, and keep clear of thread-local storage,
+//! which glibc allocates on first use.
 
 #[macro_use]
 mod log;
@@ -18,6 +22,7 @@ mod cq;
 mod cq_ex;
 mod device;
 mod domain;
+mod heap;
 mod library;
 mod object;
 mod ops;

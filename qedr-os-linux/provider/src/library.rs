@@ -1,8 +1,8 @@
 //! The libibverbs of this process. It is found at run time, so that one file
 //! serves every release.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_int, c_void};
+use std::fmt::{self, Display, Formatter};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
@@ -29,6 +29,35 @@ pub struct Library {
     allow_disassociate_destroy: usize,
 }
 
+/// Why the library cannot be served.
+pub enum Unfit {
+    NotLoaded,
+    Lacks(&'static CStr),
+    Release(Option<u32>),
+    QpLayout,
+}
+
+impl Display for Unfit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotLoaded => f.write_str("libibverbs.so.1 cannot be loaded"),
+            Self::Lacks(name) => write!(f, "libibverbs lacks {name:?}"),
+            Self::Release(release) => {
+                match release {
+                    Some(release) => write!(f, "release {release}"),
+                    None => f.write_str("this release"),
+                }?;
+                let (first, last) = KNOWN_RELEASES.into_inner();
+                write!(
+                    f,
+                    " of libibverbs is unknown; releases {first} to {last} are supported"
+                )
+            }
+            Self::QpLayout => f.write_str("this libibverbs has an unknown QP layout"),
+        }
+    }
+}
+
 static LIBRARY: OnceLock<Library> = OnceLock::new();
 
 /// The library. No verb can reach the provider unless [`load`] has succeeded.
@@ -39,11 +68,11 @@ pub fn library() -> &'static Library {
 }
 
 /// Finds the library and its release, or says why it cannot be served.
-pub fn load() -> Result<&'static Library, String> {
+pub fn load() -> Result<&'static Library, Unfit> {
     // If the program has not loaded it yet, as Python has not, it will get this copy.
     // SAFETY: the name is a C string, and the library's constructors ask nothing of us.
     let handle = NonNull::new(unsafe { libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW) });
-    let symbols = Symbols(handle.ok_or("libibverbs.so.1 cannot be loaded")?);
+    let symbols = Symbols(handle.ok_or(Unfit::NotLoaded)?);
     let layout = symbols.layout()?;
     // SAFETY: each type is that of the symbol's declaration in every known release.
     let library = unsafe {
@@ -81,48 +110,43 @@ impl Symbols {
     /// # Safety
     ///
     /// The symbol's address is a valid `T`.
-    unsafe fn get<T>(&self, name: &CStr) -> Result<T, String> {
+    unsafe fn get<T>(&self, name: &'static CStr) -> Result<T, Unfit> {
         const { assert!(size_of::<T>() == size_of::<usize>()) };
-        let address = self
-            .address(name)
-            .ok_or_else(|| format!("libibverbs lacks {name:?}"))?;
+        let address = self.address(name).ok_or(Unfit::Lacks(name))?;
         // SAFETY: by the caller's promise.
         Ok(unsafe { std::mem::transmute_copy(&address) })
     }
 
     /// A future release may move the slots and keep every symbol that we look
     /// for, so its file name has a say too.
-    fn layout(&self) -> Result<&'static Layout, String> {
+    fn layout(&self) -> Result<&'static Layout, Unfit> {
         let has = |name: &CStr| self.address(name).is_some();
         let layout = LAYOUTS
             .iter()
             .find(|layout| has(layout.register) && has(layout.marker));
         let release = self.release();
         let known = release.is_none_or(|release| KNOWN_RELEASES.contains(&release));
-        layout.filter(|_| known).ok_or_else(|| {
-            let which = release.map_or("this release".into(), |release| {
-                format!("release {release}")
-            });
-            let (first, last) = KNOWN_RELEASES.into_inner();
-            format!("{which} of libibverbs is unknown; releases {first} to {last} are supported")
-        })
+        layout.filter(|_| known).ok_or(Unfit::Release(release))
     }
 
     fn release(&self) -> Option<u32> {
         let symbol = self.address(c"ibv_get_device_list")?;
-        // SAFETY: `Dl_info` is four pointers. On success its file name is a C string.
-        let path = unsafe {
+        let mut file = [0; libc::PATH_MAX as usize];
+        // SAFETY: `Dl_info` is four pointers. On success its file name is a C string, and
+        // `realpath` writes one of at most `PATH_MAX` bytes.
+        let file = unsafe {
             let mut info: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(symbol.as_ptr(), &mut info) != 0)
-                .then(|| CStr::from_ptr(info.dli_fname))?
+            let found = libc::dladdr(symbol.as_ptr(), &mut info) != 0
+                && !libc::realpath(info.dli_fname, file.as_mut_ptr()).is_null();
+            found.then(|| CStr::from_ptr(file.as_ptr()))?
         };
-        let file = std::fs::canonicalize(OsStr::from_bytes(path.to_bytes())).ok()?;
-        release_in_file_name(file.file_name()?.to_str()?)
+        let name = file.to_bytes().rsplit(|&byte| byte == b'/').next()?;
+        release_in_file_name(str::from_utf8(name).ok()?)
     }
 }
 
 /// The mask has moved twice with no symbol to mark it, so ask the function that reads it.
-fn find_qp_mask(qp_to_qp_ex: QpToQpEx) -> Result<usize, String> {
+fn find_qp_mask(qp_to_qp_ex: QpToQpEx) -> Result<usize, Unfit> {
     let accepts = |&word: &usize| {
         let mut qp = verbs_qp::zeroed();
         qp.tail[word] = VERBS_QP_EX;
@@ -130,7 +154,5 @@ fn find_qp_mask(qp_to_qp_ex: QpToQpEx) -> Result<usize, String> {
         !unsafe { qp_to_qp_ex(&mut qp) }.is_null()
     };
     let mut words = 0..verbs_qp::zeroed().tail.len();
-    words
-        .find(accepts)
-        .ok_or_else(|| "this libibverbs has an unknown QP layout".into())
+    words.find(accepts).ok_or(Unfit::QpLayout)
 }

@@ -2,18 +2,24 @@
 //! first, and the provider's own part after it.
 
 use std::cell::UnsafeCell;
-use std::sync::Arc;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libc::{pthread_cond_t, pthread_mutex_t};
-use qedr_os_linux::Result;
+use qedr_os_linux::{Error, Result};
 
 use crate::boundary::invalid;
+use crate::heap;
 use crate::library::library;
 
 /// The provider's part of an object.
 pub trait Private: Sized {
     /// The part that the program and libibverbs see, and may change at any time.
     type Public;
+
+    /// Where the public part has the kernel's handle, if it does.
+    const HANDLE_OFFSET: Option<usize> = None;
 
     /// # Safety
     ///
@@ -24,7 +30,8 @@ pub trait Private: Sized {
         unsafe { &(*public.cast::<Object<Self>>()).private }
     }
 
-    /// Like [`of`](Self::of), for a field that the program may have left null.
+    /// Like [`of`](Self::of), for a verb that names the object to the kernel. The
+    /// program may have left the pointer null, or changed the handle.
     ///
     /// # Safety
     ///
@@ -35,10 +42,23 @@ pub trait Private: Sized {
         public: *mut Self::Public,
     ) -> Result<&'a Self> {
         if public.is_null() {
-            return Err(invalid(operation, format!("{name} is null")));
+            return Err(invalid(operation, format_args!("{name} is null")));
         }
         // SAFETY: by the caller's promise.
-        Ok(unsafe { Self::of(public) })
+        unsafe { with_its_handle(operation, name, libc::EINVAL, public) }
+    }
+
+    /// Like [`required`](Self::required), with the kernel's `errno` for a verb that destroys.
+    ///
+    /// # Safety
+    ///
+    /// As for [`of`](Self::of).
+    unsafe fn to_destroy<'a>(
+        operation: &'static str,
+        public: *mut Self::Public,
+    ) -> Result<&'a Self> {
+        // SAFETY: by the caller's promise.
+        unsafe { with_its_handle(operation, "it", libc::ENOENT, public) }
     }
 
     /// # Safety
@@ -54,25 +74,59 @@ pub trait Private: Sized {
 struct Object<T: Private> {
     public: UnsafeCell<T::Public>,
     private: T,
+    /// What the public part started with.
+    handle: u32,
 }
 
-/// Allocates an object. `build` is given its address, by which the kernel's events must name it.
+/// # Safety
+///
+/// `public` is valid for reads.
+unsafe fn handle_in<T: Private>(public: *const T::Public) -> u32 {
+    // SAFETY: by the caller's promise, and the offset is that of such a field.
+    T::HANDLE_OFFSET.map_or(0, |offset| unsafe {
+        public.byte_add(offset).cast::<u32>().read()
+    })
+}
+
+/// Other providers give the kernel whatever handle they find. A wrong one then fails,
+/// or reaches another object.
+///
+/// # Safety
+///
+/// As for [`Private::of`].
+unsafe fn with_its_handle<'a, T: Private>(
+    operation: &'static str,
+    name: &str,
+    errno: i32,
+    public: *mut T::Public,
+) -> Result<&'a T> {
+    // SAFETY: by the caller's promise.
+    let (found, own) = unsafe { (handle_in::<T>(public), (*public.cast::<Object<T>>()).handle) };
+    if found != own {
+        let reason = format_args!("{name} has the handle {found} in place of {own}");
+        return Err(Error::refused(operation, errno, reason));
+    }
+    // SAFETY: as above.
+    Ok(unsafe { T::of(public) })
+}
+
+/// Allocates an object. `build` is given its address, by which the kernel's events must
+/// name it. Nothing can fail after `build`, so that is the place to ask the kernel.
 pub fn create<T: Private>(
     build: impl FnOnce(u64) -> Result<(T::Public, T)>,
 ) -> Result<*mut T::Public> {
-    let place = Box::into_raw(Box::<Object<T>>::new_uninit());
+    let place = Box::into_raw(heap::room::<Object<T>>()?);
     let built = build(place.expose_provenance() as u64);
     // SAFETY: this is the box that was just taken apart.
     let place = unsafe { Box::from_raw(place) };
     let (public, private) = built?;
-    Ok(Box::into_raw(Box::write(
-        place,
-        Object {
-            public: UnsafeCell::new(public),
-            private,
-        },
-    ))
-    .cast())
+    let object = Object {
+        // SAFETY: it is a reference.
+        handle: unsafe { handle_in::<T>(&public) },
+        public: UnsafeCell::new(public),
+        private,
+    };
+    Ok(Box::into_raw(Box::write(place, object)).cast())
 }
 
 /// The outcome of a kernel's destroy command. It is `None` if the device has
@@ -109,22 +163,36 @@ pub unsafe fn await_acknowledgements(
     }
 }
 
-/// Counts the users of an object that the kernel knows nothing of. Each holds a clone.
-#[derive(Clone, Default)]
-pub struct Users(Arc<()>);
+/// Counts the users of an object that the kernel knows nothing of.
+#[derive(Default)]
+pub struct Users(AtomicUsize);
+
+/// One of the [`Users`], until it is dropped.
+pub struct Use(NonNull<Users>);
 
 impl Users {
+    /// # Safety
+    ///
+    /// The count stays where it is until [`require_none`](Self::require_none) has succeeded.
+    pub unsafe fn add(&self) -> Use {
+        self.0.fetch_add(1, Relaxed);
+        Use(self.into())
+    }
+
     pub fn require_none(&self, operation: &'static str) -> Result<()> {
-        match Arc::strong_count(&self.0) - 1 {
+        match self.0.load(Acquire) {
             0 => Ok(()),
             users => {
-                let reason = format!("{users} objects still use it");
-                Err(qedr_os_linux::Error::refused(
-                    operation,
-                    libc::EBUSY,
-                    reason,
-                ))
+                let reason = format_args!("{users} objects still use it");
+                Err(Error::refused(operation, libc::EBUSY, reason))
             }
         }
+    }
+}
+
+impl Drop for Use {
+    fn drop(&mut self) {
+        // SAFETY: the count is not zero, so it is still there.
+        unsafe { self.0.as_ref() }.0.fetch_sub(1, Release);
     }
 }

@@ -29,14 +29,18 @@ fn verbs() -> impl Iterator<Item = (&'static str, AnyFunction)> {
     verbs.into_iter()
 }
 
+/// Twice the most that a known release has, so that one which is not what it seems reads no further.
+const SLOTS: usize = 192;
+
 /// A `verbs_context_ops` for the release.
-pub fn table(layout: &Layout) -> Vec<AnyFunction> {
+pub fn table(layout: &Layout) -> [AnyFunction; SLOTS] {
     let function_for = |slot: &str| {
         verbs()
             .find(|(name, _)| *name == slot)
             .map_or(ptr::null(), |verb| verb.1)
     };
-    layout.slots().map(function_for).collect()
+    let mut slots = layout.slots();
+    std::array::from_fn(|_| slots.next().map_or(ptr::null(), function_for))
 }
 
 /// Whether the library took from `table` the functions that we meant. If not, the

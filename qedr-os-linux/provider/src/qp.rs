@@ -1,6 +1,7 @@
 //! Creating and destroying queue pairs.
 
 use std::ffi::c_int;
+use std::mem::offset_of;
 use std::ptr;
 
 use qedr_os_linux::Result;
@@ -11,7 +12,7 @@ use crate::boundary::{self, invalid, only_known, require, unsupported};
 use crate::cq::Cq;
 use crate::device::driver_of;
 use crate::domain::{self, Pd, Xrcd};
-use crate::object::{self, Private, Users, await_acknowledgements, destroyed};
+use crate::object::{self, Private, Use, await_acknowledgements, destroyed};
 use crate::qp_ex::{self, Batch};
 use crate::srq::Srq;
 use crate::sys::*;
@@ -23,11 +24,12 @@ pub struct Qp {
     pub is_xrc: bool,
     pub raw: raw::Qp,
     pub batch: Batch,
-    _domain: Option<Users>,
+    _domain: Option<Use>,
 }
 
 impl Private for Qp {
     type Public = verbs_qp;
+    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(verbs_qp, ex.qp_base.handle));
 }
 
 impl Qp {
@@ -71,18 +73,14 @@ unsafe fn kind_of<'a>(init: &ibv_qp_init_attr, extension: &Extension) -> Result<
                 signal_all: init.sq_sig_all != 0,
             })
         };
-        let receiver = || {
-            Cq::required(CREATE, "recv_cq", init.recv_cq).map(|cq| match init.srq.is_null() {
-                true => Receiver::Own {
-                    cq: &cq.raw,
-                    depth: max_recv_wr,
-                    sges: max_recv_sge,
-                },
-                false => Receiver::Shared {
-                    cq: &cq.raw,
-                    srq: &Srq::of(init.srq).raw,
-                },
-            })
+        let receiver = || -> Result<_> {
+            let cq = &Cq::required(CREATE, "recv_cq", init.recv_cq)?.raw;
+            if init.srq.is_null() {
+                let (depth, sges) = (max_recv_wr, max_recv_sge);
+                return Ok(Receiver::Own { cq, depth, sges });
+            }
+            let srq = &Srq::required(CREATE, "srq", init.srq)?.raw;
+            Ok(Receiver::Shared { cq, srq })
         };
         match u8::try_from(init.qp_type) {
             Ok(qp_type::RC) => Ok(QpKind::Reliable {
@@ -99,7 +97,7 @@ unsafe fn kind_of<'a>(init: &ibv_qp_init_attr, extension: &Extension) -> Result<
             }),
             _ => Err(unsupported(
                 CREATE,
-                format!("the card has only RC and XRC, not type {}", init.qp_type),
+                format_args!("the card has only RC and XRC, not type {}", init.qp_type),
             )),
         }
     }
@@ -228,7 +226,7 @@ pub unsafe extern "C" fn open_qp(
         if attr.qp_type != qp_type::XRC_TGT.into() {
             return Err(invalid(
                 OPERATION,
-                format!("type {} is not an XRC receiver", attr.qp_type),
+                format_args!("type {} is not an XRC receiver", attr.qp_type),
             ));
         }
         // SAFETY: the verbs contract.
@@ -265,7 +263,7 @@ pub unsafe extern "C" fn destroy_qp(qp: *mut verbs_qp) -> c_int {
     // SAFETY: the verbs contract, under which this is the queue pair's last use.
     boundary::status(|| unsafe {
         let base = &raw mut (*qp).ex.qp_base;
-        if let Some(events) = destroyed(Qp::of(qp).raw.destroy())? {
+        if let Some(events) = destroyed(Qp::to_destroy("destroy the QP", qp)?.raw.destroy())? {
             let acknowledged = &raw const (*base).events_completed;
             await_acknowledgements(
                 &raw mut (*base).mutex,

@@ -19,7 +19,12 @@ pub unsafe extern "C" fn modify_qp(
 ) -> c_int {
     boundary::status(|| {
         // SAFETY: the verbs contract.
-        let (qp, change) = unsafe { (&Qp::of(qp).raw, change_of(attr, mask as u32)?) };
+        let (qp, change) = unsafe {
+            (
+                &Qp::required(MODIFY, "qp", qp)?.raw,
+                change_of(attr, mask as u32)?,
+            )
+        };
         qp.modify(&change)?;
         log!(
             Verbose,
@@ -52,7 +57,7 @@ unsafe fn change_of(attr: *const ibv_qp_attr, mask: u32) -> Result<ModifyQp> {
             if mask & qp_attr::$bit != 0 {
                 // SAFETY: the mask names this field.
                 let value = unsafe { (*attr).$field };
-                let out_of_range = |_| invalid(MODIFY, format!("{} is {value}", stringify!($field)));
+                let out_of_range = |_| invalid(MODIFY, format_args!("{} is {value}", stringify!($field)));
                 change.$field = u64::from(value).try_into().map_err(out_of_range)?;
             }
         )+)+};
@@ -160,7 +165,7 @@ pub unsafe extern "C" fn query_qp(
             return Err(invalid(OPERATION, "attr or init_attr is null"));
         }
         // SAFETY: the verbs contract.
-        let qp = &unsafe { Qp::of(public) }.raw;
+        let qp = &unsafe { Qp::required(OPERATION, "qp", public) }?.raw;
         let now = qp.query(mask as u32)?;
         let attributes = ibv_qp_attr {
             qp_state: now.qp_state.into(),

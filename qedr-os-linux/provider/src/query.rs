@@ -1,6 +1,7 @@
 //! The attributes of the device and its port.
 
 use std::ffi::{c_char, c_int};
+use std::io::Write;
 use std::ptr;
 
 use qedr_uverbs_abi::QueryDeviceResp;
@@ -25,7 +26,7 @@ pub unsafe extern "C" fn query_device_ex(
         if attr_size < size_of::<ibv_device_attr>() {
             return Err(invalid(
                 OPERATION,
-                format!("{attr_size} bytes cannot hold the answer"),
+                format_args!("{attr_size} bytes cannot hold the answer"),
             ));
         }
         let device = driver.query_device()?;
@@ -51,14 +52,10 @@ pub unsafe extern "C" fn query_device_ex(
 fn device_attr(device: &QueryDeviceResp) -> ibv_device_attr {
     let [major, minor, revision, build] = (device.fw_ver as u32).to_be_bytes();
     let mut fw_ver = [0; 64];
-    for (to, from) in fw_ver
-        .iter_mut()
-        .zip(format!("{major}.{minor}.{revision}.{build}").bytes())
-    {
-        *to = from as c_char;
-    }
+    // Four bytes in decimal leave plenty of room.
+    let _ = write!(&mut fw_ver[..], "{major}.{minor}.{revision}.{build}");
     ibv_device_attr {
-        fw_ver,
+        fw_ver: fw_ver.map(|byte| byte as c_char),
         node_guid: device.node_guid,
         sys_image_guid: device.sys_image_guid,
         max_mr_size: device.max_mr_size,

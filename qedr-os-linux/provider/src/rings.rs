@@ -32,7 +32,7 @@ impl RingSource for DefaultRings {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: the mapping is new, aligned and zeroed, and goes with its owner.
-        Ok(unsafe { RingMemory::new(start, length, ForkSafe(mapping)) })
+        unsafe { RingMemory::try_new(start, length, ForkSafe(mapping)) }
     }
 }
 
@@ -102,7 +102,7 @@ impl RingSource for ProgramRings {
         // SAFETY: the allocator gave us `length` bytes, which are aligned, and are now zeroed.
         unsafe {
             start.write_bytes(0, length);
-            Ok(RingMemory::new(start, length, owner))
+            RingMemory::try_new(start, length, owner)
         }
     }
 }

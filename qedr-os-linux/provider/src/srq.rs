@@ -1,6 +1,7 @@
 //! Shared receive queues, basic and XRC.
 
 use std::ffi::c_int;
+use std::mem::offset_of;
 use std::sync::Arc;
 
 use qedr_os_linux::Result;
@@ -11,18 +12,20 @@ use crate::boundary::{self, invalid, only_known, require, unsupported};
 use crate::cq::Cq;
 use crate::device::driver_of;
 use crate::domain::{self, Pd, Xrcd};
-use crate::object::{self, Private, Users, await_acknowledgements, destroyed};
+use crate::heap;
+use crate::object::{self, Private, Use, await_acknowledgements, destroyed};
 use crate::sys::*;
 
 const CREATE: &str = "create an SRQ";
 
 pub struct Srq {
     pub raw: Arc<raw::Srq>,
-    _domain: Users,
+    _domain: Use,
 }
 
 impl Private for Srq {
     type Public = ibv_srq;
+    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(ibv_srq, handle));
 }
 
 /// # Safety
@@ -42,7 +45,8 @@ unsafe fn create(
     let driver = unsafe { driver_of(context) };
     object::create(|address| {
         let options = domain::options(Some(domain), address);
-        let raw = raw::Srq::create(driver, handle, sizes.max_wr, sizes.max_sge, xrc, options)?;
+        let raw = raw::Srq::new(driver, handle, sizes.max_wr, sizes.max_sge, xrc, options)?;
+        let raw = heap::share(raw)?;
         (sizes.max_wr, sizes.max_sge) = (raw.shape().depth(), raw.shape().sges());
         log!(
             Verbose,
@@ -106,7 +110,7 @@ pub unsafe extern "C" fn create_srq_ex(
             _ => {
                 return Err(unsupported(
                     CREATE,
-                    format!("the card has no SRQ of type {kind}"),
+                    format_args!("the card has no SRQ of type {kind}"),
                 ));
             }
         };
@@ -120,22 +124,26 @@ pub unsafe extern "C" fn modify_srq(
     mask: c_int,
 ) -> c_int {
     const OPERATION: &str = "modify the SRQ";
-    boundary::status(|| match mask as u32 {
-        0 => Ok(()),
+    boundary::status(|| {
         // SAFETY: the verbs contract.
-        srq_attr::LIMIT => unsafe { Srq::of(srq).raw.set_limit((*attr).srq_limit) },
-        // The manual page and the kernel both give EINVAL for a device that cannot resize.
-        _ => Err(invalid(
-            OPERATION,
-            format!("only the limit can change, and the mask is {mask:#x}"),
-        )),
+        let srq = &unsafe { Srq::required(OPERATION, "srq", srq) }?.raw;
+        match mask as u32 {
+            0 => Ok(()),
+            // SAFETY: as above.
+            srq_attr::LIMIT => srq.set_limit(unsafe { (*attr).srq_limit }),
+            // The manual page and the kernel both give EINVAL for a device that cannot resize.
+            _ => Err(invalid(
+                OPERATION,
+                format_args!("only the limit can change, and the mask is {mask:#x}"),
+            )),
+        }
     })
 }
 
 pub unsafe extern "C" fn query_srq(srq: *mut ibv_srq, attr: *mut ibv_srq_attr) -> c_int {
     // SAFETY: the verbs contract.
     boundary::status(|| unsafe {
-        let srq = &Srq::of(srq).raw;
+        let srq = &Srq::required("query the SRQ", "srq", srq)?.raw;
         let shape = srq.shape();
         attr.write(ibv_srq_attr {
             max_wr: shape.depth(),
@@ -155,7 +163,7 @@ pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_i
 pub unsafe extern "C" fn destroy_srq(srq: *mut ibv_srq) -> c_int {
     // SAFETY: the verbs contract, under which this is the queue's last use.
     boundary::status(|| unsafe {
-        if let Some(events) = destroyed(Srq::of(srq).raw.destroy())? {
+        if let Some(events) = destroyed(Srq::to_destroy("destroy the SRQ", srq)?.raw.destroy())? {
             let acknowledged = &raw const (*srq).events_completed;
             await_acknowledgements(
                 &raw mut (*srq).mutex,

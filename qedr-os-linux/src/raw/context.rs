@@ -1,12 +1,15 @@
 //! An open device, and the objects that have no rings.
 
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Cursor, Read, Write};
 use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{fs, io};
 
 use qedr_ring::hsi::LEGACY_DPM_MAX_MESSAGE;
 use qedr_ring::hsi::limits::{CQE_SIZE, MAX_CQ_DEPTH, MAX_SGES, ROCE_MAX_INLINE};
@@ -15,7 +18,8 @@ use qedr_uverbs_abi::qedr::{self, context_flags, dpm_flags};
 use qedr_uverbs_abi::{self as abi, Command};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::device_pages::{DevicePage, DevicePages};
+use super::device_pages::DevicePages;
+use super::memory::try_box;
 use super::uverbs::Uverbs;
 use super::{LinuxHal, Mapping};
 use crate::{Error, Result};
@@ -37,8 +41,8 @@ pub struct RegionKeys {
 /// Protection domains, regions and XRC domains are plain kernel handles here.
 /// The kernel checks them, and frees them when the device is closed.
 pub struct Context {
-    doorbells: DevicePage,
-    pages: Arc<DevicePages>,
+    doorbells: Mapping,
+    pages: DevicePages,
     uverbs: Uverbs,
     sysfs: PathBuf,
     protocol: Protocol,
@@ -63,7 +67,24 @@ impl Context {
         sysfs: PathBuf,
         protocol: Protocol,
     ) -> Result<(Arc<Self>, OwnedFd)> {
-        let uverbs = Uverbs::new(Box::new(device));
+        // SAFETY: passed on to the caller.
+        let (context, events) = unsafe { Self::new(device, sysfs, protocol) }?;
+        Ok((Arc::new(context), events))
+    }
+
+    /// Like [`open`](Self::open), but leaves the `Arc` to the caller, since making one aborts
+    /// when memory has run out. Nothing else in this layer does.
+    ///
+    /// # Safety
+    ///
+    /// As for [`open`](Self::open).
+    pub unsafe fn new(
+        device: impl AsFd + Send + Sync + 'static,
+        sysfs: PathBuf,
+        protocol: Protocol,
+    ) -> Result<(Self, OwnedFd)> {
+        let refuse = |error| Error::os("open the device", error);
+        let uverbs = Uverbs::new(try_box(device).map_err(refuse)?);
         let request = qedr::AllocUcontextReq {
             context_flags: context_flags::ALLOC_UCTX_DB_REC
                 | context_flags::ALLOC_UCTX_EDPM_MODE
@@ -72,10 +93,10 @@ impl Context {
         };
         let (core, offer): (_, qedr::AllocUcontextResp) = uverbs
             .call(&abi::GetContext::default(), &request)
-            .map_err(|error| Error::os("open the device", error))?;
+            .map_err(refuse)?;
         // SAFETY: the kernel has just made this descriptor for us.
         let events = unsafe { OwnedFd::from_raw_fd(core.async_fd as RawFd) };
-        let pages = Arc::<DevicePages>::default();
+        let pages = DevicePages::default();
         let doorbells = pages
             .map(uverbs.fd(), offer.db_pa, offer.db_size as usize)
             .map_err(|error| Error::os("map the doorbell page", error))?;
@@ -91,7 +112,7 @@ impl Context {
             simd: Simd::detect(),
             next_srq_serial: AtomicU32::new(0),
         };
-        Ok((Arc::new(context), events))
+        Ok((context, events))
     }
 
     /// Cuts the queues that are still alive off from the card, so that closing the
@@ -143,11 +164,19 @@ impl Context {
     /// The GID at `index` in a port's table. An unused entry is all zeros.
     pub fn gid(&self, port: u8, index: u32) -> Result<Ipv6Addr> {
         const OPERATION: &str = "read a GID";
-        let text = fs::read_to_string(self.sysfs.join(format!("ports/{port}/gids/{index}")))
-            .map_err(|error| Error::os(OPERATION, error))?;
-        let text = text.trim();
+        // Both are on the stack, so that connecting a queue pair needs no memory.
+        let (mut path, mut text) = ([0; libc::PATH_MAX as usize], [0; 64]);
+        let mut read = || {
+            let mut path = Cursor::new(&mut path[..]);
+            path.write_all(self.sysfs.as_os_str().as_bytes())?;
+            write!(path, "/ports/{port}/gids/{index}")?;
+            let path = &path.get_ref()[..path.position() as usize];
+            File::open(OsStr::from_bytes(path))?.read(&mut text)
+        };
+        let length = read().map_err(|error| Error::os(OPERATION, error))?;
+        let text = str::from_utf8(&text[..length]).unwrap_or_default().trim();
         text.parse()
-            .map_err(|_| Error::refused(OPERATION, libc::EIO, format!("{text:?} is not one")))
+            .map_err(|_| Error::refused(OPERATION, libc::EIO, format_args!("{text:?} is not one")))
     }
 
     /// Allocates a protection domain, and returns its handle.
@@ -266,18 +295,22 @@ impl Context {
     ///
     /// This context and the page both outlive the HAL and the doorbell.
     pub(super) unsafe fn doorbell(
-        &self,
+        self: &Arc<Self>,
         offset: u32,
         icid: u16,
         record_key: u64,
-    ) -> Result<(LinuxHal, Doorbell, Option<DevicePage>)> {
+    ) -> Result<(LinuxHal, Doorbell, Option<RecordPage>)> {
         let page = (record_key != 0)
             .then(|| {
                 self.pages
                     .map(self.uverbs.fd(), record_key, Mapping::page_size())
             })
             .transpose()
-            .map_err(|error: io::Error| Error::os("map a doorbell record", error))?;
+            .map_err(|error: io::Error| Error::os("map a doorbell record", error))?
+            .map(|mapping| RecordPage {
+                mapping,
+                context: Arc::clone(self),
+            });
         // SAFETY: the page is aligned and writable, and the caller keeps it.
         let record = page
             .as_ref()
@@ -295,11 +328,23 @@ impl Context {
     /// This context outlives the HAL.
     pub(super) unsafe fn hal(&self) -> LinuxHal {
         // SAFETY: the context owns the mapping.
-        unsafe { LinuxHal::new(&self.doorbells.mapping) }
+        unsafe { LinuxHal::new(&self.doorbells) }
     }
 
     pub(super) fn new_srq_serial(&self) -> u32 {
         self.next_srq_serial.fetch_add(1, Relaxed)
+    }
+}
+
+/// The page that holds a queue's doorbell record.
+pub(super) struct RecordPage {
+    mapping: Mapping,
+    context: Arc<Context>,
+}
+
+impl Drop for RecordPage {
+    fn drop(&mut self) {
+        self.context.pages.forget(&self.mapping);
     }
 }
 

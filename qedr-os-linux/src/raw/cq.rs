@@ -3,22 +3,20 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use qedr_ring::{
-    Arm, BadCqe, Completion, CqShape, CqWatch, Entry, Key, Resource, SetupError, Table,
-};
+use qedr_ring::{Arm, BadCqe, Completion, CqShape, CqWatch, Entry, Resource, SetupError, Table};
 use qedr_uverbs_abi::{self as abi, qedr};
 
-use super::device_pages::DevicePage;
+use super::context::RecordPage;
 use super::object::KernelObject;
 use super::{Context, LinuxHal, Lock, Options, RingPurpose};
 use crate::{Error, Result};
 
-pub(super) type Queue = qedr_ring::CompletionQueue<'static, LinuxHal, GrowingTable>;
+pub(crate) type Queue = qedr_ring::CompletionQueue<'static, LinuxHal, GrowingTable>;
 
 #[derive(Default)]
-pub(super) struct GrowingTable(Vec<Entry<'static>>);
+pub(crate) struct GrowingTable(Vec<Entry<'static>>);
 
 impl Table<'static> for GrowingTable {
     #[inline(always)]
@@ -48,13 +46,15 @@ pub struct CqOptions<'a> {
 /// Its lock is held only inside each method, so any of them may be called
 /// between any two others, from any thread.
 pub struct Cq {
-    kernel: KernelObject<abi::DestroyCq>,
+    pub(super) kernel: KernelObject<abi::DestroyCq>,
     queue: Lock<Queue>,
     watch: CqWatch,
     /// Events are often read on a thread of their own, even for a queue that has no lock.
     event_arrived: AtomicBool,
+    has_channel: bool,
     depth: AtomicU32,
-    _record: Option<DevicePage>,
+    bad_cqes: AtomicU64,
+    _record: Option<RecordPage>,
 }
 
 impl Cq {
@@ -65,6 +65,16 @@ impl Cq {
         events: CqOptions<'_>,
         options: Options<'_>,
     ) -> Result<Arc<Self>> {
+        Self::new(context, depth, events, options).map(Arc::new)
+    }
+
+    /// Like [`create`](Self::create), but [leaves the `Arc` to the caller](Context::new).
+    pub fn new(
+        context: &Arc<Context>,
+        depth: u32,
+        events: CqOptions<'_>,
+        options: Options<'_>,
+    ) -> Result<Self> {
         const OPERATION: &str = "create a CQ";
         let refuse = Error::setup(OPERATION);
         let (resource, given, limit) = (Resource::Depth, depth, context.max_cq_depth());
@@ -82,13 +92,14 @@ impl Cq {
                 limit,
             }));
         }
-        let ring = options.ring(
-            CqShape::new(depth).map_err(refuse)?.pages(),
+        let with_spare = limit.min(depth + CqShape::SPARE);
+        let mut ring = options.ring(
+            CqShape::new(with_spare).map_err(refuse)?.pages(),
             RingPurpose::Completion,
         )?;
         let request = abi::CreateCq {
             user_handle: options.event_tag,
-            cqe: depth,
+            cqe: with_spare,
             comp_vector: events.vector,
             comp_channel: events.channel.map_or(-1, |channel| channel.as_raw_fd()),
             ..Default::default()
@@ -103,7 +114,7 @@ impl Cq {
             cq_handle: core.cq_handle,
             ..Default::default()
         };
-        let kernel = KernelObject::new(context, destroy);
+        let kernel = KernelObject::new(context, destroy, [Some(&mut ring), None]);
 
         // SAFETY: the queue is stored with the record and a hold on the context, and never leaves.
         let (hal, doorbell, record) =
@@ -111,25 +122,21 @@ impl Cq {
         let mut queue = Queue::new(hal, ring, GrowingTable::default(), doorbell).map_err(refuse)?;
         let entries = queue.depth() + 1;
         if core.cqe != entries {
-            let reason = format!(
-                "the kernel counts {} entries in a ring of {entries}",
-                core.cqe
-            );
+            let counted = core.cqe;
+            let reason = format_args!("the kernel counts {counted} entries in a ring of {entries}");
             return Err(Error::refused(OPERATION, libc::EPROTO, reason));
         }
         queue.require_depth(depth).map_err(refuse)?;
-        let depth = AtomicU32::new(queue.depth());
-        let watch = CqWatch::new(&queue);
-        let queue = Lock::new(queue, options.threading);
-        let event_arrived = AtomicBool::new(false);
-        Ok(Arc::new(Self {
+        Ok(Self {
             kernel,
-            queue,
-            watch,
-            event_arrived,
-            depth,
+            watch: CqWatch::new(&queue),
+            event_arrived: AtomicBool::new(false),
+            has_channel: events.channel.is_some(),
+            depth: AtomicU32::new(queue.depth()),
+            bad_cqes: AtomicU64::new(0),
+            queue: Lock::new(queue, options.threading),
             _record: record,
-        }))
+        })
     }
 
     /// The kernel's handle.
@@ -148,13 +155,13 @@ impl Cq {
             queue.require_depth(depth.max(queue.depth()))?;
             self.depth.store(queue.depth(), Relaxed);
             Ok(())
-        })
+        })?
         .map_err(|error: SetupError| Error::refused("resize the CQ", libc::EOPNOTSUPP, error))
     }
 
     /// How many CQEs polls have reported as bad.
     pub fn bad_cqes(&self) -> u64 {
-        self.queue.visit(|queue| queue.bad_cqes())
+        self.bad_cqes.load(Relaxed)
     }
 
     /// Whether a poll would find nothing. It takes no lock.
@@ -170,7 +177,11 @@ impl Cq {
     pub fn poll(&self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
         self.with(
             #[inline(always)]
-            |queue| queue.poll(limit, deliver),
+            |queue| {
+                queue
+                    .poll(limit, deliver)
+                    .inspect_err(|_| self.count_bad_cqe())
+            },
         )
     }
 
@@ -183,14 +194,23 @@ impl Cq {
     ) -> Result<usize, BadCqe> {
         self.with(
             #[inline(always)]
-            |queue| queue.poll_quietly(limit, deliver),
+            |queue| {
+                queue
+                    .poll_quietly(limit, deliver)
+                    .inspect_err(|_| self.count_bad_cqe())
+            },
         )
+    }
+
+    #[inline(always)]
+    fn count_bad_cqe(&self) {
+        self.bad_cqes.fetch_add(1, Relaxed);
     }
 
     /// As [`qedr_ring::CompletionQueue::try_poll_one`]. It never waits for the lock.
     #[inline(always)]
     pub fn try_poll_one(&self, deliver: impl FnMut(Completion)) -> Option<usize> {
-        // The watch may lag until `acknowledge`. Before that the card cannot reuse its entry.
+        // The watch may lag until the next doorbell. Before that the card cannot reuse its entry.
         self.queue.try_lock()?.try_poll_one(deliver)
     }
 
@@ -209,9 +229,15 @@ impl Cq {
         }
     }
 
-    /// Asks for one event on the channel.
+    /// As [`qedr_ring::CompletionQueue::arm`], for an event on the channel.
     pub fn arm(&self, on: Arm) {
-        self.with(|queue| queue.arm(on));
+        self.with(|queue| {
+            // With no channel, no event would ever end a wider arm.
+            if !self.has_channel {
+                queue.disarm();
+            }
+            queue.arm(on);
+        });
     }
 
     /// Notes that an event was read from the channel.
@@ -227,12 +253,12 @@ impl Cq {
 
     /// For polling and arming.
     #[inline(always)]
-    fn with<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
+    pub(crate) fn with<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
         self.run(&mut self.queue.lock(), action)
     }
 
     /// For everything else, which any thread may do even if only one polls.
-    pub(super) fn visit<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
+    pub(crate) fn visit<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> Result<R> {
         self.queue.visit(|queue| self.run(queue, action))
     }
 
@@ -246,37 +272,5 @@ impl Cq {
         let result = action(queue);
         self.watch.follow(queue);
         result
-    }
-
-    pub(super) fn detach(&self, key: Key) {
-        // Each key is detached once, by its one owner, so it cannot be wrong.
-        let _ = self.visit(|queue| queue.detach(key));
-    }
-}
-
-/// A place in a completion queue's table, which is given up on drop.
-pub(super) struct Place {
-    pub(super) cq: Arc<Cq>,
-    pub(super) key: Key,
-}
-
-impl Place {
-    pub(super) fn reserve(
-        operation: &'static str,
-        context: &Arc<Context>,
-        cq: &Arc<Cq>,
-    ) -> Result<Self> {
-        cq.kernel.check_context(operation, context)?;
-        let key = cq.visit(Queue::reserve).map_err(Error::setup(operation))?;
-        Ok(Self {
-            cq: Arc::clone(cq),
-            key,
-        })
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.cq.detach(self.key);
     }
 }

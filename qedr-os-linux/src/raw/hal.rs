@@ -36,6 +36,10 @@ unsafe impl Hal for LinuxHal {
         self.size
     }
 
+    fn cache_line_size(&self) -> usize {
+        1
+    }
+
     #[inline(always)]
     unsafe fn store32(&self, offset: u32, value: u32) {
         // SAFETY: the caller keeps the word aligned and inside the page, which is still mapped.

@@ -8,13 +8,17 @@
 //! The owner raises a flag with a plain store, and the rare visitor pays for
 //! both with `membarrier(2)`, which acts as a fence on every other thread.
 
+mod barrier;
+#[cfg(test)]
+mod tests;
+
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::LazyLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, compiler_fence};
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::sync::AtomicBool;
+use crate::{Error, Result};
 
 /// How many threads post to or poll a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,23 +38,17 @@ impl Threading {
     /// Posting, polling and arming take no atomic operation. Any thread may
     /// still create, modify and destroy the objects around the queue.
     ///
-    /// Where the kernel lacks `membarrier(2)` this is [`SHARED`](Self::SHARED).
+    /// Where the kernel lacks or bars `membarrier(2)` this is [`SHARED`](Self::SHARED).
+    /// If it is barred only later, those operations fail on the queues that exist.
     ///
     /// # Safety
     ///
     /// On each queue made with this, no two posts, polls or arms may overlap.
     pub unsafe fn single() -> Self {
-        static HAS_MEMBARRIER: LazyLock<bool> =
-            LazyLock::new(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED));
         Self {
-            shared: !*HAS_MEMBARRIER,
+            shared: !barrier::register(),
         }
     }
-}
-
-fn membarrier(command: libc::c_int) -> bool {
-    // SAFETY: the call takes no pointers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
 /// A spin lock that backs off, and that costs a single thread next to nothing.
@@ -68,6 +66,7 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     /// Puts `value` behind a lock.
+    #[cfg(not(loom))]
     pub const fn new(value: T, threading: Threading) -> Self {
         Self {
             held: AtomicBool::new(false),
@@ -77,11 +76,24 @@ impl<T> Lock<T> {
         }
     }
 
+    /// Loom's atomics cannot be made in a constant.
+    #[cfg(loom)]
+    pub fn new(value: T, threading: Threading) -> Self {
+        let [held, visited] = Default::default();
+        let value = UnsafeCell::new(value);
+        Self {
+            held,
+            visited,
+            threading,
+            value,
+        }
+    }
+
     /// Waits for the value, in order to post, poll or arm.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         if self.threading.shared {
-            if self.held.swap(true, Acquire) {
+            if !try_take(&self.held) {
                 take(&self.held);
             }
         } else if !claim(&self.held, &self.visited) {
@@ -99,7 +111,7 @@ impl<T> Lock<T> {
         if self.threading.shared {
             // Not rare, but beside the exchange a jump costs nothing.
             std::hint::cold_path();
-            if self.held.swap(true, Acquire) {
+            if !try_take(&self.held) {
                 return None;
             }
         } else if !claim(&self.held, &self.visited) {
@@ -113,7 +125,10 @@ impl<T> Lock<T> {
     }
 
     /// Runs `action` on the value, from any thread and however the queue is used.
-    pub(super) fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+    ///
+    /// It fails only if a filter has barred `membarrier(2)` since the lock was made.
+    /// Nothing else can show that the owner is out.
+    pub(super) fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> Result<R> {
         struct Visit<'a>(&'a AtomicBool);
 
         impl Drop for Visit<'_> {
@@ -123,18 +138,16 @@ impl<T> Lock<T> {
         }
 
         if self.threading.shared {
-            return action(&mut self.lock());
+            return Ok(action(&mut self.lock()));
         }
         take(&self.visited);
         let _visit = Visit(&self.visited);
         // After this, either the owner sees our flag or we see the owner's.
-        if !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
-            // A filter installed since has barred the call. No store stays buffered this long.
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        barrier::heavy()
+            .map_err(|error| Error::os("reach a single-threaded queue by membarrier(2)", error))?;
         wait_until(|| !self.held.load(Acquire));
         // SAFETY: the owner is out, and stays out while our flag is up; so do other visitors.
-        action(unsafe { &mut *self.value.get() })
+        Ok(action(unsafe { &mut *self.value.get() }))
     }
 
     /// Lets go of the lock, for a caller that could not keep its guard.
@@ -164,7 +177,7 @@ impl<T: Default> Default for Lock<T> {
 #[inline(always)]
 fn claim(held: &AtomicBool, visited: &AtomicBool) -> bool {
     held.store(true, Relaxed);
-    compiler_fence(SeqCst);
+    barrier::light();
     !visited.load(Acquire)
 }
 
@@ -180,25 +193,21 @@ fn claim_after_visit(held: &AtomicBool, visited: &AtomicBool) {
     }
 }
 
+#[inline(always)]
+fn try_take(flag: &AtomicBool) -> bool {
+    flag.compare_exchange(false, true, Acquire, Relaxed).is_ok()
+}
+
 #[cold]
 #[inline(never)]
 fn take(flag: &AtomicBool) {
-    wait_until(|| !flag.load(Relaxed) && !flag.swap(true, Acquire));
+    wait_until(|| !flag.load(Relaxed) && try_take(flag));
 }
 
-/// The other thread may have been preempted, so stop spinning after a while.
-/// Only sleeping lets a thread of lower real-time priority run.
 fn wait_until(mut done: impl FnMut() -> bool) {
-    const SPINS: u32 = 128;
-    const YIELDS: u32 = 1024;
-    const NAP: Duration = Duration::from_micros(50);
     let mut tries = 0u32;
     while !done() {
-        match tries {
-            0..SPINS => std::hint::spin_loop(),
-            SPINS..YIELDS => std::thread::yield_now(),
-            _ => std::thread::sleep(NAP),
-        }
+        barrier::pause(tries);
         tries = tries.saturating_add(1);
     }
 }
@@ -231,37 +240,5 @@ impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.lock.held.store(false, Release);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Adds one, slowly enough that a second thread inside would lose the update.
-    fn bump(count: &mut u64) {
-        let seen = std::hint::black_box(*count);
-        std::hint::spin_loop();
-        *count = seen + 1;
-    }
-
-    #[test]
-    fn visitors_exclude_the_owner_and_each_other() {
-        const VISITS: u64 = 500;
-        // SAFETY: only this thread calls `lock`.
-        for threading in [Threading::SHARED, unsafe { Threading::single() }] {
-            let lock = Lock::new(0, threading);
-            let mut own = 0;
-            std::thread::scope(|scope| {
-                let visitors =
-                    [(); 2].map(|()| scope.spawn(|| (0..VISITS).for_each(|_| lock.visit(bump))));
-                while !visitors.iter().all(|visitor| visitor.is_finished()) {
-                    bump(&mut lock.lock());
-                    own += 1;
-                    std::hint::spin_loop();
-                }
-            });
-            assert_eq!(*lock.lock(), own + 2 * VISITS);
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Memory for rings, doorbells and the driver's own records.
 
+use std::alloc::{self, Layout};
 use std::io;
 use std::ptr::{self, NonNull};
 
@@ -7,6 +8,21 @@ use qedr_ring::Pages;
 use qedr_ring::hsi::limits::PAGE_SIZE;
 
 use crate::{Error, Result};
+
+/// Like `Box::new`, but it gives `ENOMEM` where that would abort.
+pub(super) fn try_box<T>(value: T) -> io::Result<Box<T>> {
+    if size_of::<T>() == 0 {
+        return Ok(Box::new(value));
+    }
+    // SAFETY: the size is not zero.
+    let block = NonNull::new(unsafe { alloc::alloc(Layout::new::<T>()) }.cast::<T>());
+    let block = block.ok_or(io::Error::from_raw_os_error(libc::ENOMEM))?;
+    // SAFETY: the block is new, and comes from the global allocator with the layout of a `T`.
+    unsafe {
+        block.write(value);
+        Ok(Box::from_raw(block.as_ptr()))
+    }
+}
 
 /// Pages from `mmap`, which go when it is dropped.
 #[derive(Debug)]
@@ -116,7 +132,7 @@ impl RingSource for PrivatePages {
         let mapping = Mapping::anonymous(length)?;
         mapping.exclude_from_forks()?;
         // SAFETY: the mapping is new, aligned and zeroed, and is its own owner.
-        Ok(unsafe { RingMemory::new(mapping.start, length, mapping) })
+        unsafe { RingMemory::try_new(mapping.start, length, mapping) }
     }
 }
 
@@ -124,25 +140,54 @@ impl RingSource for PrivatePages {
 pub struct RingMemory {
     start: NonNull<u8>,
     pages: u32,
-    _owner: Box<dyn Send>,
+    /// The kernel object takes it over, once the card knows of the pages.
+    pub(super) owner: RingOwner,
 }
+
+/// What frees a ring when it is dropped.
+#[derive(Default)]
+pub(super) struct RingOwner {
+    _owner: Option<Box<dyn Send>>,
+}
+
+// SAFETY: a shared reference gives no access to the owner.
+unsafe impl Sync for RingOwner {}
 
 // SAFETY: nothing else on the CPU uses the pages, and their owner is `Send`.
 unsafe impl Send for RingMemory {}
 
 impl RingMemory {
-    /// The `length` bytes from `start` on, which last until `owner` is dropped.
+    /// The `length` bytes from `start` on, which last until `owner` is dropped. That
+    /// never happens if the kernel refuses to destroy their queue.
     ///
     /// # Safety
     ///
     /// The bytes are aligned to a system page, writable, all zero, and not used
     /// by anything else until `owner` is dropped.
     pub unsafe fn new(start: NonNull<u8>, length: usize, owner: impl Send + 'static) -> Self {
-        let pages = u32::try_from(length / PAGE_SIZE).unwrap_or(u32::MAX);
+        Self::owned_by(start, length, Box::new(owner))
+    }
+
+    /// Like [`new`](Self::new), but with no memory left it drops `owner` and gives `ENOMEM`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    pub unsafe fn try_new(
+        start: NonNull<u8>,
+        length: usize,
+        owner: impl Send + 'static,
+    ) -> io::Result<Self> {
+        Ok(Self::owned_by(start, length, try_box(owner)?))
+    }
+
+    fn owned_by(start: NonNull<u8>, length: usize, owner: Box<dyn Send>) -> Self {
         Self {
             start,
-            pages,
-            _owner: Box::new(owner),
+            pages: u32::try_from(length / PAGE_SIZE).unwrap_or(u32::MAX),
+            owner: RingOwner {
+                _owner: Some(owner),
+            },
         }
     }
 
@@ -155,7 +200,8 @@ impl RingMemory {
     }
 }
 
-// SAFETY: the caller of `new` vouched for the memory, and the owner keeps it.
+// SAFETY: the caller of `new` vouched for the memory. The owner keeps it, here or in a
+// kernel object, which is dropped only together with the queue.
 unsafe impl Pages for RingMemory {
     const CONTIGUOUS: bool = true;
 
@@ -187,23 +233,24 @@ impl Shadow {
     /// The reference, and every queue half made from it, must go before the storage does.
     pub(super) unsafe fn new(length: usize) -> Result<(Self, &'static mut [u64])> {
         let mut words = Vec::new();
-        let no_memory = |_| {
-            Error::os(
-                "allocate a queue",
-                io::Error::from_raw_os_error(libc::ENOMEM),
-            )
-        };
-        words.try_reserve_exact(length).map_err(no_memory)?;
+        words
+            .try_reserve_exact(length)
+            .map_err(|_| Error::no_memory("allocate a queue"))?;
         words.resize(length, 0);
         let mut storage = NonNull::from(Box::leak(words.into_boxed_slice()));
         // SAFETY: the words are new, and the caller limits the lifetime.
         Ok((Self(storage), unsafe { storage.as_mut() }))
     }
+
+    /// Keeps the words for ever, for a completing half that could not be detached.
+    pub(super) fn leak(&mut self) {
+        self.0 = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
+    }
 }
 
 impl Drop for Shadow {
     fn drop(&mut self) {
-        // SAFETY: `new` leaked this box, and its caller promised that nothing uses it now.
+        // SAFETY: this is an empty box or the one that `new` leaked, whose caller promised that nothing uses it now.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }

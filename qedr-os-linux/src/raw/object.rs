@@ -1,5 +1,6 @@
 //! What completion queues, queue pairs and shared receive queues have in common.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use qedr_ring::hsi::limits::PAGE_SIZE;
 use qedr_uverbs_abi::Command;
 
-use super::memory::PrivatePages;
+use super::memory::{PrivatePages, RingOwner};
 use super::{Context, Mapping, RingMemory, RingPurpose, RingSource, Threading};
 use crate::{Error, Result};
 
@@ -43,17 +44,24 @@ impl Options<'_> {
     }
 }
 
-/// A queue in the kernel, and the command that destroys it. That runs on drop
-/// at the latest, so a field of this type goes before the queue's memory.
+/// A queue in the kernel, and the command that destroys it, which runs on drop at the
+/// latest. The queue's rings are freed only after that has succeeded.
 pub(super) struct KernelObject<C: Command> {
     context: Arc<Context>,
     destroy: C,
     destroyed: AtomicBool,
+    rings: [RingOwner; 2],
 }
 
 impl<C: Command> KernelObject<C> {
-    pub(super) fn new(context: &Arc<Context>, destroy: C) -> Self {
+    pub(super) fn new(
+        context: &Arc<Context>,
+        destroy: C,
+        rings: [Option<&mut RingMemory>; 2],
+    ) -> Self {
+        let take_over = |ring: &mut RingMemory| mem::take(&mut ring.owner);
         Self {
+            rings: rings.map(|ring| ring.map(take_over).unwrap_or_default()),
             context: Arc::clone(context),
             destroy,
             destroyed: AtomicBool::new(false),
@@ -69,9 +77,13 @@ impl<C: Command> KernelObject<C> {
         &self.destroy
     }
 
+    pub(super) fn is_alive(&self) -> bool {
+        !self.destroyed.load(Relaxed)
+    }
+
     /// The kernel reuses handles at once, so a destroyed object's would reach another.
-    fn check_alive(&self, operation: &'static str) -> Result<()> {
-        if self.destroyed.load(Relaxed) {
+    pub(super) fn check_alive(&self, operation: &'static str) -> Result<()> {
+        if !self.is_alive() {
             return Err(already_destroyed(operation));
         }
         Ok(())
@@ -119,9 +131,9 @@ fn already_destroyed(operation: &'static str) -> Error {
 
 impl<C: Command> Drop for KernelObject<C> {
     fn drop(&mut self) {
-        if !*self.destroyed.get_mut() {
-            // If this fails the kernel keeps the ring's pages pinned, so unmapping them is harmless.
-            let _ = self.context.call("destroy a queue", &self.destroy);
+        if self.is_alive() && self.destroy("destroy a queue").is_err() {
+            // The card may still use the pages, and their owner could hand them out again.
+            mem::forget(mem::take(&mut self.rings));
         }
     }
 }

@@ -8,12 +8,14 @@ use qedr_ring::{Dpm, QpState};
 use qedr_uverbs_abi::{self as abi, qp_attr, qp_state};
 
 pub use self::create::{QpKind, Receiver, Sender};
-use super::cq::Place;
-use super::device_pages::DevicePage;
+use super::context::RecordPage;
 use super::memory::Shadow;
 use super::object::KernelObject;
+use super::place::Place;
 use super::{Guard, Lock, ReceiveQueue, SendQueue, Srq};
-use crate::{Error, Result};
+use crate::Result;
+
+const MODIFY: &str = "modify the QP";
 
 /// What a queue pair has room for. A side that it lacks has zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,13 +33,21 @@ pub struct Capacity {
     pub receive_sges: u32,
 }
 
-/// A send or receive queue, with what it stands on. Fields drop in order.
-#[repr(C)]
+/// A send or receive queue, with what it stands on.
+#[repr(C)] // What every post reads comes first.
 struct Side<Q> {
     queue: Lock<Q>,
     place: Place,
-    _shadow: Shadow,
-    _record: Option<DevicePage>,
+    shadow: Shadow,
+    _record: Option<RecordPage>,
+}
+
+impl<Q> Drop for Side<Q> {
+    fn drop(&mut self) {
+        if !self.place.leave() {
+            self.shadow.leak();
+        }
+    }
 }
 
 /// The receiving side of a queue pair that uses a shared receive queue.
@@ -121,28 +131,26 @@ impl Qp {
     ///
     /// A reset forgets the outstanding requests and their waiting completions.
     pub fn modify(&self, change: &abi::ModifyQp) -> Result<()> {
-        const OPERATION: &str = "modify the QP";
         self.kernel.call(
-            OPERATION,
+            MODIFY,
             &abi::ModifyQp {
                 qp_handle: self.handle(),
                 ..*change
             },
         )?;
         if change.attr_mask & qp_attr::AV != 0 {
-            self.set_peer(&change.dest);
+            self.set_peer(&change.dest)?;
         }
         if change.attr_mask & qp_attr::STATE == 0 {
             return Ok(());
         }
         match state_of(change.qp_state) {
-            QpState::Reset => self.reset().map_err(Error::setup(OPERATION))?,
+            QpState::Reset => self.reset(),
             state => self.set_state(state),
         }
-        Ok(())
     }
 
-    fn set_peer(&self, peer: &abi::QpDest) {
+    fn set_peer(&self, peer: &abi::QpDest) -> Result<()> {
         *self.peer_gid.lock() = peer.dgid;
         let context = self.kernel.context();
         if let Some(side) = &self.send
@@ -151,30 +159,32 @@ impl Qp {
             // When in doubt, do without the fast path that cannot loop back.
             let own = context.gid(peer.port_num, peer.sgid_index.into());
             let local = own.map_or(true, |own| own.octets() == peer.dgid);
-            side.queue.visit(|queue| queue.set_peer_is_local(local));
+            side.queue.visit(|queue| queue.set_peer_is_local(local))?;
         }
+        Ok(())
     }
 
-    fn set_state(&self, state: QpState) {
+    fn set_state(&self, state: QpState) -> Result<()> {
         if let Some(side) = &self.send {
-            side.queue.visit(|queue| queue.set_state(state));
+            side.queue.visit(|queue| queue.set_state(state))?;
         }
         if let Some(side) = &self.receive {
-            side.queue.visit(|queue| queue.set_state(state));
+            side.queue.visit(|queue| queue.set_state(state))?;
         }
+        Ok(())
     }
 
     /// Each side takes its queue's lock and then its completion queue's. Nothing
     /// takes them the other way round, or holds two completion queues at once.
-    fn reset(&self) -> Result<(), qedr_ring::SetupError> {
+    fn reset(&self) -> Result<()> {
         if let Some(Side { queue, place, .. }) = &self.send {
-            queue.visit(|queue| place.cq.visit(|cq| queue.reset(cq, place.key)))?;
+            queue.visit(|queue| place.visit(MODIFY, |cq, key| queue.reset(cq, key)))??;
         }
         if let Some(Side { queue, place, .. }) = &self.receive {
-            queue.visit(|queue| place.cq.visit(|cq| queue.reset(cq, place.key)))?;
+            queue.visit(|queue| place.visit(MODIFY, |cq, key| queue.reset(cq, key)))??;
         }
         if let Some(SharedSide { place, .. }) = &self.shared {
-            place.cq.visit(|cq| cq.discard_pending(place.key))?;
+            place.visit(MODIFY, |cq, key| cq.discard_pending(key))?;
         }
         Ok(())
     }
@@ -202,10 +212,37 @@ impl Qp {
         })
     }
 
-    /// Destroys the queue pair in the kernel, as dropping it would, and returns
-    /// how many events were read for it. Its completions go when it is dropped.
+    /// Destroys the queue pair in the kernel, as dropping it would, and returns how
+    /// many events were read for it. From the start of the call, no poll gives its completions.
     pub fn destroy(&self) -> Result<u32> {
-        Ok(self.kernel.destroy("destroy the QP")?.events_reported)
+        const OPERATION: &str = "destroy the QP";
+        self.kernel.check_alive(OPERATION)?;
+        let reported =
+            Place::leave_after(OPERATION, self.places(), || self.kernel.destroy(OPERATION))?;
+        Ok(reported.events_reported)
+    }
+
+    /// Whether no completion queue still serves it, after it has been destroyed.
+    pub(crate) fn has_left(&self) -> bool {
+        self.places().all(Place::leave)
+    }
+
+    fn places(&self) -> impl Iterator<Item = &Place> + Clone {
+        let places = [
+            self.send.as_ref().map(|side| &side.place),
+            self.receive.as_ref().map(|side| &side.place),
+            self.shared.as_ref().map(|side| &side.place),
+        ];
+        places.into_iter().flatten()
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        if self.kernel.is_alive() {
+            // After a failure each field leaks what the card or a poll may still use.
+            let _ = self.destroy();
+        }
     }
 }
 

@@ -1,13 +1,13 @@
 //! A shared receive queue, basic or XRC.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use qedr_ring::{Key, SetupError, SrqIdentity, SrqShape};
 use qedr_uverbs_abi::{self as abi, qedr, srq_attr, srq_type};
 
-use super::cq::Place;
 use super::memory::Shadow;
 use super::object::KernelObject;
+use super::place::Place;
 use super::{Context, Cq, Guard, Lock, Options, RingPurpose, SharedReceiveQueue};
 use crate::{Error, Result};
 
@@ -22,27 +22,15 @@ pub struct XrcTarget<'a> {
 
 /// A basic queue's places on the completion queues of its queue pairs. It keeps
 /// each for life, but does not keep those queues alive.
-#[derive(Default)]
-struct Places(Vec<(Weak<Cq>, Key)>);
-
-impl Drop for Places {
-    fn drop(&mut self) {
-        for (cq, key) in &self.0 {
-            if let Some(cq) = cq.upgrade() {
-                cq.detach(*key);
-            }
-        }
-    }
-}
+type Places = Vec<(Weak<Cq>, Key)>;
 
 /// A shared receive queue.
 pub struct Srq {
-    // Fields drop in order: the card lets go, then the completing halves, then the memory.
     kernel: KernelObject<abi::DestroySrq>,
     xrc_place: Option<Place>,
     places: Mutex<Places>,
     queue: Lock<SharedReceiveQueue>,
-    _shadow: Shadow,
+    shadow: Shadow,
     shape: SrqShape,
     number: u16,
 }
@@ -57,6 +45,18 @@ impl Srq {
         xrc: Option<XrcTarget<'_>>,
         options: Options<'_>,
     ) -> Result<Arc<Self>> {
+        Self::new(context, pd_handle, depth, sges, xrc, options).map(Arc::new)
+    }
+
+    /// Like [`create`](Self::create), but [leaves the `Arc` to the caller](Context::new).
+    pub fn new(
+        context: &Arc<Context>,
+        pd_handle: u32,
+        depth: u32,
+        sges: u32,
+        xrc: Option<XrcTarget<'_>>,
+        options: Options<'_>,
+    ) -> Result<Self> {
         const OPERATION: &str = "create an SRQ";
         let refuse = Error::setup(OPERATION);
         if depth == 0 {
@@ -68,14 +68,14 @@ impl Srq {
             }));
         }
         let shape = SrqShape::new(depth, sges).map_err(refuse)?;
-        let ring = options.ring(shape.pages(), RingPurpose::SharedReceive)?;
-        let producers = options.ring(1, RingPurpose::SharedProducers)?;
+        let mut ring = options.ring(shape.pages(), RingPurpose::SharedReceive)?;
+        let mut producers = options.ring(1, RingPurpose::SharedProducers)?;
         let memory = qedr::CreateSrqUreq {
             prod_pair_addr: producers.address(),
             srq_addr: ring.address(),
             srq_len: ring.length(),
         };
-        // SAFETY: the storage is declared before the place, here, and after it in `Self`.
+        // SAFETY: the completing halves are attached last, and the drop detaches them or leaks this.
         let (shadow, words) = unsafe { Shadow::new(shape.shadow_words()) }?;
         let xrc_place = xrc
             .map(|xrc| Place::reserve(OPERATION, context, xrc.cq))
@@ -112,7 +112,7 @@ impl Srq {
             srq_handle: core.srq_handle,
             ..Default::default()
         };
-        let kernel = KernelObject::new(context, destroy);
+        let kernel = KernelObject::new(context, destroy, [Some(&mut ring), Some(&mut producers)]);
 
         let identity = match &xrc_place {
             Some(place) => SrqIdentity::xrc(place.key, card.srq_id),
@@ -122,19 +122,18 @@ impl Srq {
         let hal = unsafe { context.hal() };
         let mut queue = SharedReceiveQueue::new(hal, ring, producers, words, shape, identity)
             .map_err(refuse)?;
-        if let Some(Place { cq, key }) = &xrc_place {
-            cq.visit(|cq| cq.attach_srq(*key, queue.completer()))
-                .map_err(refuse)?;
+        if let Some(place) = &xrc_place {
+            place.visit(OPERATION, |cq, key| cq.attach_srq(key, queue.completer()))?;
         }
-        Ok(Arc::new(Self {
+        Ok(Self {
             kernel,
             xrc_place,
             places: Mutex::default(),
             queue: Lock::new(queue, options.threading),
-            _shadow: shadow,
+            shadow,
             shape,
             number: card.srq_id,
-        }))
+        })
     }
 
     /// The kernel's handle.
@@ -173,7 +172,7 @@ impl Srq {
         const OPERATION: &str = "set the SRQ's limit";
         let depth = self.shape.depth();
         if limit >= depth {
-            let reason = format!("{limit} is not below its depth of {depth}");
+            let reason = format_args!("{limit} is not below its depth of {depth}");
             return Err(Error::refused(OPERATION, libc::EINVAL, reason));
         }
         let request = abi::ModifySrq {
@@ -195,9 +194,29 @@ impl Srq {
     }
 
     /// Destroys the queue in the kernel, as dropping it would, and returns how
-    /// many events were read for it.
+    /// many events were read for it. Its completions go with it.
     pub fn destroy(&self) -> Result<u32> {
-        Ok(self.kernel.destroy("destroy the SRQ")?.events_reported)
+        const OPERATION: &str = "destroy the SRQ";
+        self.kernel.check_alive(OPERATION)?;
+        let reported = Place::leave_after(OPERATION, self.xrc_place.iter(), || {
+            self.kernel.destroy(OPERATION)
+        })?;
+        self.has_left();
+        Ok(reported.events_reported)
+    }
+
+    /// Leaves every completion queue, after it has been destroyed, and says whether that is done.
+    pub(crate) fn has_left(&self) -> bool {
+        let mut places = self.places();
+        places.retain(|(cq, key)| {
+            cq.upgrade()
+                .is_some_and(|cq| cq.visit(|cq| cq.detach(*key)).is_err())
+        });
+        places.is_empty() && self.xrc_place.iter().all(Place::leave)
+    }
+
+    fn places(&self) -> MutexGuard<'_, Places> {
+        self.places.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The queue's key on `cq`, where it is attached now if it was not before.
@@ -215,27 +234,42 @@ impl Srq {
                 "an XRC SRQ serves no RC queue pair",
             ));
         }
-        let Places(places) = &mut *self.places.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut places = self.places();
         if let Some((_, key)) = places
             .iter()
             .find(|(known, _)| known.as_ptr() == Arc::as_ptr(cq))
         {
             return Ok(*key);
         }
-        let completer = self.queue.visit(SharedReceiveQueue::completer);
+        places
+            .try_reserve(1)
+            .map_err(|_| Error::no_memory(operation))?;
+        let completer = self.queue.visit(SharedReceiveQueue::completer)?;
         // A first completer works without atomic operations until it learns of a second.
         if let [(first, _)] = &places[..]
             && let Some(first) = first.upgrade()
         {
-            first.visit(|_| ());
+            first.visit(|_| ())?;
         }
         let attached = cq.visit(|cq| {
             let key = cq.reserve()?;
             cq.attach_srq(key, completer).map(|()| key)
         });
-        let key = attached.map_err(Error::setup(operation))?;
+        let key = attached?.map_err(Error::setup(operation))?;
         places.retain(|(known, _)| known.strong_count() > 0);
         places.push((Arc::downgrade(cq), key));
         Ok(key)
+    }
+}
+
+impl Drop for Srq {
+    fn drop(&mut self) {
+        if self.kernel.is_alive() {
+            // After a failure the kernel object leaks what the card may still use.
+            let _ = self.destroy();
+        }
+        if !self.has_left() {
+            self.shadow.leak();
+        }
     }
 }

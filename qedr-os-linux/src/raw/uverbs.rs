@@ -1,10 +1,13 @@
 //! Getting a command to the kernel, by `ioctl` or by `write()`.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use qedr_uverbs_abi::{CmdHdr, Command, QueryDevice, ioctl, qedr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The most in a request or a response, with its driver's part.
+const MAX_BYTES: usize = 512;
 
 /// A command's four buffers. The kernel's core reads and writes one pair, and
 /// the qedr driver the other.
@@ -52,6 +55,7 @@ impl Uverbs {
         request: &C,
         driver_request: &(impl IntoBytes + Immutable),
     ) -> io::Result<(C::Response, R)> {
+        const { assert!(size_of::<C::Response>() + size_of::<R>() <= MAX_BYTES) };
         let (mut response, mut driver_response) = (C::Response::default(), R::new_zeroed());
         let buffers = Buffers {
             request: request.as_bytes(),
@@ -109,28 +113,26 @@ impl Uverbs {
             driver_response,
         } = buffers;
         let reply_length = response.len() + driver_response.len();
-        let mut reply = vec![0u64; reply_length.div_ceil(size_of::<u64>())];
+        let length = size_of::<CmdHdr>() + request.len() + driver_request.len();
         let header = CmdHdr {
             command: number,
-            in_words: ((size_of::<CmdHdr>() + request.len() + driver_request.len()) / WORD) as u16,
+            in_words: (length / WORD) as u16,
             out_words: (reply_length / WORD) as u16,
         };
-        let mut message = header.as_bytes().to_vec();
+        let (mut message, mut reply) = ([0u8; MAX_BYTES], [0u64; MAX_BYTES / size_of::<u64>()]);
+        let reply_address = (reply.as_mut_ptr().expose_provenance() as u64).to_ne_bytes();
+        let mut address: &[u8] = &[];
         if reply_length != 0 {
             // A request that has a response starts with the address for it.
-            message.extend((reply.as_mut_ptr().expose_provenance() as u64).as_bytes());
-            request = &request[size_of::<u64>()..];
+            (address, request) = (&reply_address, &request[reply_address.len()..]);
         }
-        message.extend(request.iter().chain(driver_request));
-        // SAFETY: the message and the reply that it points to outlive the call.
-        if unsafe {
-            libc::write(
-                self.fd().as_raw_fd(),
-                message.as_ptr().cast(),
-                message.len(),
-            )
-        } < 0
-        {
+        let mut rest = &mut message[..];
+        for part in [header.as_bytes(), address, request, driver_request] {
+            rest.write_all(part)?;
+        }
+        // SAFETY: the message and the reply that it points to outlive the call. All of
+        // the message fitted, and `call` has checked that the reply will.
+        if unsafe { libc::write(self.fd().as_raw_fd(), message.as_ptr().cast(), length) } < 0 {
             return Err(io::Error::last_os_error());
         }
         let (core, driver) = reply.as_bytes()[..reply_length].split_at(response.len());

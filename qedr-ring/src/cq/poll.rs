@@ -2,7 +2,7 @@
 
 use qedr_hsi::{Cqe, CqeType, ResponderCqe, ResponderStatus};
 
-use super::stale::{is_flush, shared_echo};
+use super::stale::shared_echo;
 use super::table::{Role, key_of, receive_key_of, send_key_of};
 use crate::dma::WrittenCqe;
 use crate::{BadCqe, Completion, CompletionQueue, Hal, Table};
@@ -133,7 +133,12 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let Some(cqe) = self.reader.peek().map(WrittenCqe::whole) else {
             return Ok(None);
         };
+        let is_muted = (self.registry.find(key_of(cqe))).is_some_and(|entry| entry.is_muted);
+        if is_muted && shared_echo(cqe).is_some() {
+            return Ok(self.pass_over(cqe));
+        }
         match self.complete(cqe) {
+            Ok(completion) => Ok(completion.filter(|_| !is_muted)),
             Err(_) if self.is_stale(cqe, 0) || self.may_be_late(cqe) => Ok(self.pass_over(cqe)),
             Err(fault) if reported => {
                 #[cfg(all(feature = "defmt", target_os = "none"))]
@@ -142,7 +147,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
                 self.reader.consume();
                 Err(fault)
             }
-            outcome => outcome,
+            Err(fault) => Err(fault),
         }
     }
 
@@ -155,13 +160,14 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             return self.complete_shared(cqe, key_of(cqe), handle as u32, Some(number));
         }
         let position = self.reader.position();
-        let entry = self.registry.owner_of(cqe).filter(|entry| {
-            entry.handle != 0
-                && entry.valid_from <= position
-                && !(entry.hides_flushes && is_flush(cqe))
-        });
+        let entry = self
+            .registry
+            .owner_of(cqe)
+            .filter(|entry| entry.handle != 0 && entry.valid_from <= position);
         let entry = entry.ok_or(BadCqe::UnknownQueue)?;
-        entry.current_handle = entry.handle;
+        if !entry.is_muted {
+            entry.current_handle = entry.handle;
+        }
         let (qp_number, consume) = (entry.qp_number, || self.reader.consume());
         match (kind, &mut entry.role) {
             (CqeType::Requester, Role::Send(completer)) => {

@@ -4,17 +4,10 @@
 //! Those that hold a shared receive are *orphans*: their queue pair has gone, but
 //! the receive's owner has not.
 
-use qedr_hsi::{Cqe, CqeType, RequesterStatus, ResponderStatus};
+use qedr_hsi::{Cqe, CqeType};
 
 use super::table::{Role, key_of};
 use crate::{CompletionQueue, Hal, Key, SetupError, Table};
-
-pub(super) fn is_flush(cqe: Cqe) -> bool {
-    match cqe.flags.kind() {
-        CqeType::Requester => cqe.requester().status == RequesterStatus::FLUSHED,
-        _ => cqe.responder().status == ResponderStatus::FLUSHED,
-    }
-}
 
 /// The id in the WQE of the basic shared receive that `cqe` finishes.
 pub(super) fn shared_echo(cqe: Cqe) -> Option<u64> {
@@ -36,12 +29,13 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.sweep(false, deliver);
     }
 
-    /// Has polls pass over a queue's flushes, or no longer. The card flushes a queue
-    /// pair as it is destroyed, and another thread may poll before it is
-    /// [detached](Self::detach).
-    pub fn hide_flushes(&mut self, key: Key, hidden: bool) -> Result<(), SetupError> {
+    /// Has polls drop a queue's completions, or no longer. It is for the time between
+    /// asking the card to destroy the queue and [detaching](Self::detach) it, if another
+    /// thread may poll: the card flushes the queue then, and gives its number to the next.
+    pub fn mute(&mut self, key: Key, is_muted: bool) -> Result<(), SetupError> {
         let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
-        entry.hides_flushes = hidden;
+        entry.is_muted = is_muted;
+        entry.set_handle(entry.handle);
         Ok(())
     }
 
@@ -63,14 +57,14 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         Ok(())
     }
 
-    /// Whether `cqe`, which waits at `offset`, is known to be from a queue that has
-    /// been destroyed or reset, or is being destroyed.
+    /// Whether `cqe`, which waits at `offset`, is known to be from a destroyed queue or from before a reset.
     pub(super) fn is_stale(&mut self, cqe: Cqe, offset: u32) -> bool {
         let position = self.reader.position().wrapping_add(offset.into());
         self.registry.was_freed(key_of(cqe))
-            || self.registry.owner_of(cqe).is_some_and(|entry| {
-                position < entry.valid_from || (entry.hides_flushes && is_flush(cqe))
-            })
+            || self
+                .registry
+                .owner_of(cqe)
+                .is_some_and(|entry| position < entry.valid_from)
     }
 
     /// Whether a CQE that makes no sense may have been written late, for a queue

@@ -117,8 +117,8 @@ impl Role<'_> {
 pub struct Entry<'a> {
     pub(super) role: Role<'a>,
     pub(super) handle: u64,
-    /// The same once a poll has passed `valid_from`. Until then it has other indices,
-    /// so that it matches no CQE that leads here.
+    /// The same once a poll has passed `valid_from`. Until then, and while it is
+    /// muted, it has other indices, so that it matches no CQE that leads here.
     pub(super) current_handle: u64,
     /// CQEs before this position are from before a reset, or for an earlier user of the key.
     pub(super) valid_from: u64,
@@ -127,7 +127,7 @@ pub struct Entry<'a> {
     /// Every generation has been used, so any key may be an old one.
     generation_wrapped: bool,
     pub(super) was_reset: bool,
-    pub(super) hides_flushes: bool,
+    pub(super) is_muted: bool,
 }
 
 impl Entry<'_> {
@@ -141,7 +141,7 @@ impl Entry<'_> {
         generation: 0,
         generation_wrapped: false,
         was_reset: false,
-        hides_flushes: false,
+        is_muted: false,
     };
 
     pub(super) fn set_handle(&mut self, handle: u64) {

@@ -207,23 +207,22 @@ fn stale_cqes_do_not_pile_up_behind_one_that_is_never_polled() {
 }
 
 #[test]
-fn flushes_can_be_hidden_while_a_queue_pair_is_destroyed() {
+fn a_muted_queue_shows_nothing_and_stays_in_step() {
     let rig = Rig::new();
     let mut cq = rig.cq(1);
     let (mut sq, mut rq) = (rig.sender(&mut cq, 4), rig.receiver(&mut cq, 4));
     (1..=2).for_each(|id| sq.send(id).unwrap());
-    rq.post(3, &[SGE]).unwrap();
+    (3..=5).for_each(|id| rq.post(id, &[SGE]).unwrap());
     for key in [sq.key(), rq.key()] {
-        cq.queue.hide_flushes(key, true).unwrap();
+        cq.queue.mute(key, true).unwrap();
     }
-    cq.write(Cqe::sent(sq.handle, 1));
     cq.write(Cqe::sent(sq.handle, 2).with_status(cqe::SEND_FLUSHED));
-    cq.write(Cqe::receives_flushed(rq.handle, 1));
-    assert_eq!((cq.ids(), cq.queue.bad_cqes()), (Ok(vec![1]), 0));
+    (0..2).for_each(|_| cq.write(Cqe::received(rq.handle)));
+    assert_eq!((cq.ids(), cq.queue.bad_cqes()), (Ok(vec![]), 0));
 
-    cq.queue.hide_flushes(rq.key(), false).unwrap();
-    cq.write(Cqe::receives_flushed(rq.handle, 1));
-    assert_eq!(cq.ids(), Ok(vec![3]));
+    cq.queue.mute(rq.key(), false).unwrap();
+    cq.write(Cqe::received(rq.handle));
+    assert_eq!(cq.ids(), Ok(vec![5]));
 }
 
 /// The key may be the one at which generations start over, or a later one.

@@ -31,6 +31,7 @@ pub fn on_faulty_card(flags: &str, body: impl FnOnce(Host)) {
     ]);
     let outcome = run(&mut command).expect_success();
     assert!(outcome.stdout.contains(" 1 passed;"), "{outcome}");
+    print!("{}", outcome.stdout);
 }
 
 pub struct Host {

@@ -7,4 +7,5 @@ mod ownership;
 mod programs;
 mod raw;
 mod sharing;
+mod soak;
 mod waiting;

@@ -1,14 +1,19 @@
 //! The raw layer.
 
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use qedr_os_linux::raw::{self, CqOptions, Options, QpKind, Receiver, Sender};
-use qedr_os_linux::{Operation, Request};
+use qedr_os_linux::raw::{
+    self, CqOptions, Mapping, Options, QpKind, Receiver, RingMemory, RingPurpose, RingSource,
+    Sender,
+};
+use qedr_os_linux::{Operation, Protocol, Request};
 
-use crate::fixture::{DEPTH, PATIENCE, on_card};
+use crate::fixture::{DEPTH, PATIENCE, is_mapped, on_card};
 
 /// Until then the first poller frees slots without atomic operations.
 #[test]
@@ -65,5 +70,131 @@ fn an_srq_joins_a_second_cq_only_after_a_poll_of_the_first() {
             assert_eq!(polled, Ok(1));
         });
         assert!(joined.load(SeqCst));
+    });
+}
+
+/// Each ring that has not been freed holds a clone.
+struct CountedRings(Arc<()>);
+
+impl RingSource for CountedRings {
+    fn allocate(&self, length: usize, _: RingPurpose) -> std::io::Result<RingMemory> {
+        let mapping = Mapping::anonymous(length)?;
+        // SAFETY: the mapping is new, and goes with its owner.
+        Ok(unsafe { RingMemory::new(mapping.start(), length, (mapping, self.0.clone())) })
+    }
+}
+
+static KERNEL_REFUSES: AtomicBool = AtomicBool::new(false);
+
+/// The device, or a file that takes no command.
+struct Unreliable([File; 2]);
+
+impl AsFd for Unreliable {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0[usize::from(KERNEL_REFUSES.load(SeqCst))].as_fd()
+    }
+}
+
+#[test]
+fn rings_outlast_a_destroy_that_the_kernel_refuses() {
+    on_card(|_| {
+        let open = |path| File::options().read(true).write(true).open(path).unwrap();
+        let device = Unreliable(["/dev/infiniband/uverbs0", "/dev/null"].map(open));
+        // SAFETY: it is a qedr device whenever a command succeeds.
+        let (context, _) =
+            unsafe { raw::Context::open(device, "".into(), Protocol::Roce) }.unwrap();
+        let (pd, rings) = (context.allocate_pd().unwrap(), CountedRings(Arc::default()));
+        let mut options = Options::default();
+        options.rings = &rings;
+        for (refuses, kept) in [(false, 0), (true, 5)] {
+            let owned = raw::Cq::create(&context, DEPTH, CqOptions::default(), options).unwrap();
+            let cq = &owned;
+            let srq = raw::Srq::create(&context, pd, DEPTH, 1, None, options).unwrap();
+            let (depth, sges) = (DEPTH, 1);
+            let kind = QpKind::Reliable {
+                pd,
+                sender: Sender {
+                    cq,
+                    depth,
+                    sges,
+                    inline: 0,
+                    signal_all: false,
+                },
+                receiver: Receiver::Own { cq, depth, sges },
+            };
+            let qp = raw::Qp::create(&context, kind, options).unwrap();
+            KERNEL_REFUSES.store(refuses, SeqCst);
+            assert_eq!(qp.destroy().is_err(), refuses);
+            drop((qp, srq, owned));
+            assert_eq!(Arc::strong_count(&rings.0) - 1, kept);
+        }
+    });
+}
+
+/// Has `membarrier(2)` fail on the calling thread, as a sandbox might.
+fn bar_membarrier() {
+    let step = |code: u32, jf, k| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(
+            libc::BPF_JMP | libc::BPF_JEQ,
+            1,
+            libc::SYS_membarrier as u32,
+        ),
+        step(
+            libc::BPF_RET,
+            0,
+            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+        ),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let filter = libc::sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_mut_ptr(),
+    };
+    // SAFETY: the filter outlives the calls.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(
+            libc::prctl(
+                libc::PR_SET_SECCOMP,
+                libc::SECCOMP_MODE_FILTER,
+                &raw const filter
+            ),
+            0
+        );
+    }
+}
+
+#[test]
+fn without_membarrier_an_old_cq_is_left_alone_and_a_new_one_works() {
+    on_card(|mut host| {
+        let (mut near, mut far) = host.pair();
+        let buffer = host.tagged(0);
+        let address = buffer.sge().address;
+        far.receive(1, buffer).unwrap();
+        near.post(host.send(2)).unwrap();
+        thread::scope(|scope| {
+            let (context, pd, old) = (&host.context, &host.pd, host.cq.handle());
+            scope.spawn(move || {
+                bar_membarrier();
+                let refusal = pd.qp(&old).create().unwrap_err().to_string();
+                assert!(
+                    refusal.contains("membarrier(2): Operation not permitted"),
+                    "{refusal}"
+                );
+                drop(far);
+                assert!(is_mapped(address), "a poll may still come for it");
+                let new = context.create_cq(DEPTH).unwrap();
+                pd.qp(&new).create().unwrap().destroy().unwrap();
+            });
+        });
+        // The poller is none the worse, whether or not the message arrived.
+        while host.next().id() != 2 {}
     });
 }

@@ -1,12 +1,15 @@
 //! Shared receive queues, XRC, and threads.
 
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::thread;
 
-use qedr_os_linux::{Access, Buffer, Cq, Operation, Qp, Request, Srq};
+use qedr_os_linux::{Access, Buffer, Buffers, Cq, Failure, Operation, Qp, Request, Srq};
 
-use crate::fixture::{DEPTH, Host, PATIENCE, SIZE, join, on_card, tags};
+use crate::fixture::{DEPTH, Host, PATIENCE, SIZE, join, on_card, on_faulty_card, tags};
 
 /// A connection whose far end receives through `srq`, and completes on `cq`.
 fn pair_on(host: &Host, cq: &Cq, srq: &Srq) -> (Qp, Qp) {
@@ -42,32 +45,111 @@ fn an_srq_completes_out_of_order_on_two_cqs() {
     });
 }
 
+/// Sends each of `tags`, and returns once the card has written the far end's CQEs.
+fn deliver(host: &mut Host, near: &mut Qp, tags: Range<u8>) {
+    let target = host.pd.expose(1, Access::READ).unwrap();
+    for tag in tags {
+        near.post(host.send(tag)).unwrap();
+        host.next().result().unwrap();
+    }
+    // Once this is answered, the card has done with the messages before it.
+    near.post(Request::new(0, Operation::read(target.remote()), []))
+        .unwrap();
+    host.next().result().unwrap();
+}
+
 #[test]
-fn receives_that_went_with_their_qps_come_back_with_the_srq() {
+fn a_dropped_qps_messages_are_not_taken_for_those_of_the_next() {
+    on_card(|mut host| {
+        let mut srq = host.pd.create_srq(DEPTH, 1).unwrap();
+        let mut cq = host.context.create_cq(DEPTH).unwrap();
+        (0..4).for_each(|id| srq.receive(id, host.tagged(9)).unwrap());
+        let (mut near, mut far) = pair_on(&host, &cq, &srq);
+        near.receive(0, host.tagged(0)).unwrap();
+        deliver(&mut host, &mut near, 0..3);
+        far.post(host.send(7)).unwrap();
+        host.next().result().unwrap();
+        let number = far.number();
+        assert_eq!(cq.wait(PATIENCE).unwrap().qp_number(), number);
+        assert_eq!(tags(far.destroy().unwrap()), [7]);
+
+        let (mut near, next) = pair_on(&host, &cq, &srq);
+        assert_eq!(next.number(), number);
+        deliver(&mut host, &mut near, 3..4);
+        let seen = std::iter::from_fn(|| cq.poll().unwrap()).map(|done| {
+            let outcome = done.result().map_err(Failure::is_flush);
+            (
+                done.id(),
+                done.qp_number(),
+                outcome,
+                tags(done.into_buffers()),
+            )
+        });
+        let expected = [
+            (1, 0, Err(true), vec![1]),
+            (2, 0, Err(true), vec![2]),
+            (3, number, Ok(()), vec![3]),
+        ];
+        assert_eq!(seen.collect::<Vec<_>>(), expected);
+    });
+}
+
+#[test]
+fn a_receive_comes_back_from_a_qp_that_is_dropped_in_mid_message() {
+    on_faulty_card("--drop 0.02 --seed 1", |host| {
+        const LONG: usize = 16 << 20;
+        let mut srq = host.pd.create_srq(1, 1).unwrap();
+        let mut cq = host.context.create_cq(DEPTH).unwrap();
+        let mut sink = Buffers::from(host.pd.buffer(LONG).unwrap());
+        for id in 0..8 {
+            let marker = sink.next().unwrap();
+            let (address, memory) = (marker.sge().address, File::open("/proc/self/mem").unwrap());
+            srq.receive(id, marker).unwrap();
+            let (mut near, far) = pair_on(&host, &cq, &srq);
+            let mut message = host.pd.buffer(LONG).unwrap();
+            message[0] = id as u8 + 1;
+            near.post(Request::new(0, Operation::send(), message))
+                .unwrap();
+            let mut first = [0];
+            while first != [id as u8 + 1] {
+                thread::yield_now();
+                memory.read_exact_at(&mut first, address).unwrap();
+            }
+            drop(far);
+            let done = cq.wait(PATIENCE).unwrap();
+            assert_eq!((done.id(), done.qp_number()), (id, 0));
+            sink = done.into_buffers();
+        }
+    });
+}
+
+#[test]
+fn receives_that_went_with_both_qp_and_cq_are_reclaimed() {
     on_card(|mut host| {
         // More than the queue's own table holds.
-        const LOST: u8 = 160;
-        let (mut srq, unpolled) = (
-            host.pd.create_srq(DEPTH, 1).unwrap(),
-            host.context.create_cq(DEPTH).unwrap(),
-        );
-        let target = host.pd.expose(1, Access::READ).unwrap();
-        for first in (0..LOST).step_by(DEPTH as usize) {
-            let (mut near, _far) = pair_on(&host, &unpolled, &srq);
-            for tag in first..first + DEPTH as u8 {
-                srq.receive(0, host.tagged(0)).unwrap();
-                near.post(host.send(tag)).unwrap();
+        const TAKEN: u8 = 160;
+        let mut srq = host.pd.create_srq(DEPTH, 1).unwrap();
+        let (mut found, mut expected) = (Vec::new(), 0..TAKEN);
+        for (round, first) in (0..TAKEN + 8).step_by(DEPTH as usize).enumerate() {
+            let cq = host.context.create_cq(DEPTH).unwrap();
+            let (mut near, far) = pair_on(&host, &cq, &srq);
+            let sent = first..first + DEPTH as u8;
+            (sent.clone()).for_each(|tag| srq.receive(tag.into(), host.tagged(0)).unwrap());
+            deliver(&mut host, &mut near, sent);
+            match round % 2 {
+                0 => drop((cq, far)),
+                _ => drop((far, cq)),
             }
-            host.take(DEPTH as usize);
-            // Once this is answered, the card has written the CQEs of the messages before it.
-            near.post(Request::new(0, Operation::read(target.remote()), []))
-                .unwrap();
-            host.next().result().unwrap();
+            if first + DEPTH as u8 == TAKEN {
+                found = srq.reclaim();
+            }
         }
-        srq.receive(0, host.tagged(LOST)).unwrap();
-        let mut found = tags(srq.destroy().unwrap());
-        found.sort_unstable();
-        assert!(found.into_iter().eq(0..=LOST));
+        found.sort_unstable_by_key(|(id, _)| *id);
+        for ((id, buffers), tag) in found.into_iter().zip(&mut expected) {
+            assert_eq!((id, tags(buffers)), (tag.into(), vec![tag]));
+        }
+        assert!(expected.is_empty());
+        assert_eq!(srq.destroy().unwrap().count(), DEPTH as usize);
     });
 }
 

@@ -10,8 +10,6 @@ pub const VERBS_MATCH_DRIVER_ID: u8 = 3;
 /// The bit of a QP's private mask that makes `ibv_qp_to_qp_ex` accept it.
 pub const VERBS_QP_EX: u32 = 1 << 1;
 
-/// A table of these ends with one that is all zeros.
-#[derive(Default)]
 #[repr(C)]
 pub struct verbs_match_ent {
     pub driver_data: usize,
@@ -19,6 +17,17 @@ pub struct verbs_match_ent {
     pub vendor: u16,
     pub device: u16,
     pub kind: u8,
+}
+
+impl verbs_match_ent {
+    /// What a table of these ends with.
+    pub const END: Self = Self {
+        driver_data: 0,
+        driver_id: 0,
+        vendor: 0,
+        device: 0,
+        kind: 0,
+    };
 }
 
 #[repr(C)]

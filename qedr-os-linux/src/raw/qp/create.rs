@@ -10,9 +10,9 @@ use qedr_ring::{Key, Protocol, QpHandle, ReceiveConfig, ReceiveShape, SendConfig
 use qedr_uverbs_abi::{self as abi, qedr, qp_type};
 
 use super::{Capacity, Qp, SharedSide, Side};
-use crate::raw::cq::Place;
 use crate::raw::memory::Shadow;
 use crate::raw::object::KernelObject;
+use crate::raw::place::Place;
 use crate::raw::{
     Context, Cq, Lock, Options, ReceiveQueue, RingMemory, RingPurpose, SendQueue, Srq, Threading,
 };
@@ -123,7 +123,7 @@ impl Qp {
             ..Default::default()
         };
         let mut memory = qedr::CreateQpUreq::default();
-        let send = sender
+        let mut send = sender
             .map(|sender| plan_send(context, sender, options))
             .transpose()?;
         let (mut receive, mut shared) = (None, None);
@@ -168,7 +168,11 @@ impl Qp {
         memory.qp_handle_lo = handle.to_bits() as u32;
 
         let (core, card) = context.call_driver(OPERATION, &request, &memory)?;
-        let mut qp = Self::without_queues(context, core);
+        let rings = [
+            send.as_mut().map(|plan| &mut plan.ring),
+            receive.as_mut().map(|plan| &mut plan.ring),
+        ];
+        let mut qp = Self::without_queues(context, core, rings);
         let created = Created {
             context,
             card,
@@ -212,16 +216,21 @@ impl Qp {
         Ok(Self::without_queues(
             context,
             context.call(OPERATION, &request)?,
+            [None, None],
         ))
     }
 
-    fn without_queues(context: &Arc<Context>, core: abi::CreateQpResp) -> Self {
+    fn without_queues(
+        context: &Arc<Context>,
+        core: abi::CreateQpResp,
+        rings: [Option<&mut RingMemory>; 2],
+    ) -> Self {
         let destroy = abi::DestroyQp {
             qp_handle: core.qp_handle,
             ..Default::default()
         };
         Self {
-            kernel: KernelObject::new(context, destroy),
+            kernel: KernelObject::new(context, destroy, rings),
             send: None,
             receive: None,
             shared: None,
@@ -299,14 +308,13 @@ impl Created<'_> {
         config.dpm = self.context.dpm;
         config.simd = self.context.simd;
         let (queue, completer) = SendQueue::new(hal, ring, words, config).map_err(refuse)?;
-        place
-            .cq
-            .visit(|cq| cq.attach_send(self.handle, self.number, completer))
-            .map_err(refuse)?;
+        place.visit(OPERATION, |cq, _| {
+            cq.attach_send(self.handle, self.number, completer)
+        })?;
         Ok(Side {
             queue: Lock::new(queue, self.threading),
             place,
-            _shadow: shadow,
+            shadow,
             _record: record,
         })
     }
@@ -326,23 +334,21 @@ impl Created<'_> {
             _ => ReceiveConfig::roce(shape, doorbell),
         };
         let (queue, completer) = ReceiveQueue::new(hal, ring, words, config).map_err(refuse)?;
-        place
-            .cq
-            .visit(|cq| cq.attach_receive(self.handle, self.number, completer))
-            .map_err(refuse)?;
+        place.visit(OPERATION, |cq, _| {
+            cq.attach_receive(self.handle, self.number, completer)
+        })?;
         Ok(Side {
             queue: Lock::new(queue, self.threading),
             place,
-            _shadow: shadow,
+            shadow,
             _record: record,
         })
     }
 
     fn finish_shared(&self, side: SharedSide, srq: Key) -> Result<SharedSide> {
-        let attached = side
-            .place
-            .cq
-            .visit(|cq| cq.attach_srq_user(self.handle, self.number, srq));
-        attached.map(|()| side).map_err(Error::setup(OPERATION))
+        side.place.visit(OPERATION, |cq, _| {
+            cq.attach_srq_user(self.handle, self.number, srq)
+        })?;
+        Ok(side)
     }
 }
