@@ -5,7 +5,18 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::ops::Range;
 
-use crate::{Doorbell, Queue};
+use crate::Queue;
+
+/// A doorbell's value, as a number: the icid is in the low 16 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doorbell {
+    /// A send queue's icid, and the number of WQEs posted.
+    Send(u32),
+    /// A receive queue's icid, and the number of WQEs posted.
+    Receive(u32),
+    /// A CQ's icid, arm flags and command, and the number of CQEs consumed.
+    Completion(u64),
+}
 
 /// A DMA access reached an address with nothing behind it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

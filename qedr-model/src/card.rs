@@ -5,6 +5,7 @@ use core::time::Duration;
 use core::{fmt, mem};
 
 use crate::check::dpm::Burst;
+use crate::clock::nanoseconds;
 use crate::faults::Injector;
 use crate::host::Host;
 use crate::qp::{Failure, Qp};
@@ -15,11 +16,6 @@ use crate::{
     Bus, Config, ControlError, Counters, Event, Faults, Finding, Packet, Path, QpEvent, QpId,
     Resource, Wire,
 };
-
-/// The card keeps time in nanoseconds, which last for five centuries.
-pub(crate) fn nanoseconds(time: Duration) -> u64 {
-    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
-}
 
 /// A software FastLinQ card with one RoCEv2 port.
 ///

@@ -7,18 +7,9 @@ use crate::host::SendWqe;
 use crate::layout::ELEMENT;
 use crate::layout::doorbell::*;
 use crate::qp::Failure;
-use crate::{Bus, Card, Checks, CqId, Dpi, Event, Mistake, QpEvent, QpId, QpState, Queue};
-
-/// A doorbell's value, as a number: the icid is in the low 16 bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doorbell {
-    /// A send queue's icid, and the number of WQEs posted.
-    Send(u32),
-    /// A receive queue's icid, and the number of WQEs posted.
-    Receive(u32),
-    /// A CQ's icid, arm flags and command, and the number of CQEs consumed.
-    Completion(u64),
-}
+use crate::{
+    Bus, Card, Checks, CqId, Doorbell, Dpi, Event, Mistake, QpEvent, QpId, QpState, Queue,
+};
 
 /// A barrier that a driver has executed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

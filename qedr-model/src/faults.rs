@@ -151,7 +151,7 @@ impl Injector {
                 lose_doorbell,
                 corrupt_cqe
             ),
-            max_delay: crate::card::nanoseconds(faults.max_delay),
+            max_delay: crate::clock::nanoseconds(faults.max_delay),
             requester_status: faults.requester_status,
             responder_status: faults.responder_status,
         })

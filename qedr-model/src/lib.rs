@@ -21,6 +21,7 @@ extern crate alloc;
 mod bus;
 mod card;
 mod check;
+mod clock;
 mod config;
 mod control;
 mod counters;
@@ -36,7 +37,7 @@ mod schedule;
 mod table;
 mod wire;
 
-pub use bus::{Bus, BusError, Ram};
+pub use bus::{Bus, BusError, Doorbell, Ram};
 pub use card::Card;
 pub use check::{Finding, Mistake};
 pub use config::{Checks, Config};
@@ -46,7 +47,7 @@ pub use control::{
     Resource, Ring, SrqId, SrqParams, Tid, XrcdId,
 };
 pub use counters::{Counters, Traffic};
-pub use doorbell::{Barrier, Doorbell};
+pub use doorbell::Barrier;
 pub use event::{Event, QpEvent};
 pub use faults::{Faults, ForcedStatus};
 pub use link::Link;

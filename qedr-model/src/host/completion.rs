@@ -1,9 +1,8 @@
 //! What a CQE says, and its bytes.
 
-use super::Origin;
 use crate::layout::cqe::*;
 use crate::wire::Trailer;
-use crate::{CqId, QpId};
+use crate::{CqId, QpId, SrqId};
 
 /// The statuses that the card gives a request (`enum rdma_cqe_requester_status_enum`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +31,20 @@ pub(crate) enum ReceiveStatus {
     MemoryManagement = 5,
     RemoteInvalidRequest = 6,
     Flushed = 7,
+}
+
+/// The queue that a receive came from, as its CQE must name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// A QP's own queue, with the number of its WQEs up to and including this one.
+    Own {
+        consumer: u16,
+    },
+    Shared {
+        srq: SrqId,
+        xrc: bool,
+        id: u64,
+    },
 }
 
 /// What arrived for a receive.

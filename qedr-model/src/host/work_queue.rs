@@ -2,8 +2,8 @@
 
 use alloc::vec::Vec;
 
-use super::{Host, RingMemory, WqeType, receive_wqe_size};
-use crate::layout::ELEMENT;
+use super::{Host, RingMemory, WqeType};
+use crate::layout::{ELEMENT, MAX_SGES, RECEIVE_SGE_COUNT};
 use crate::{Bus, Checks, Mistake, Queue};
 
 /// A queue holds at most this many WQEs, so a producer further ahead has gone back instead.
@@ -13,6 +13,15 @@ const SNAPSHOT_SIZE: usize = 1024;
 
 /// A doorbell announced more than the ring holds.
 pub(crate) struct Overrun;
+
+/// The size in elements of the receive queue WQE that starts with `first`.
+#[inline]
+pub(crate) fn receive_wqe_size(first: &[u8]) -> Result<u8, Mistake> {
+    match RECEIVE_SGE_COUNT.get(first) as u8 {
+        count if (1..=MAX_SGES).contains(&count.into()) => Ok(count),
+        count => Err(Mistake::WrongSgeCount(count)),
+    }
+}
 
 pub(crate) struct WorkQueue {
     pub name: Queue,

@@ -3,6 +3,7 @@
 //! Sequence numbers are kept in 64 bits, where they never wrap, and are cut to 24 on the wire.
 
 mod answers;
+mod connection;
 mod execute;
 mod requester;
 mod responder;
@@ -11,63 +12,21 @@ mod transmit;
 
 use core::net::IpAddr;
 
+use connection::Connection;
+pub(crate) use connection::Failure;
 use requester::Requester;
 use responder::{Responder, Source};
 
-use crate::card::nanoseconds;
-use crate::host::{Completion, Domain, Finished, Host, RingMemory, WorkQueue};
+use crate::clock::nanoseconds;
+use crate::host::{Domain, Host, RingMemory, WorkQueue};
 use crate::schedule::{Allowance, Load};
 use crate::wire::{Headers, PSN_MASK, Sender};
 use crate::{
-    Access, Bus, Checks, ControlError, CqId, Event, Path, QpAttributes, QpEvent, QpId, QpKind,
-    QpParams, QpState, Queue, Receives, SrqId,
+    Bus, Checks, ControlError, Event, QpAttributes, QpEvent, QpId, QpKind, QpParams, QpState,
+    Queue, Receives, SrqId,
 };
 
 const DEFAULT_MTU: u16 = 1024;
-
-/// What a QP's two halves need to know, from its parameters and attributes.
-#[derive(Clone, Copy)]
-pub(crate) struct Connection {
-    pub id: QpId,
-    pub path: Path,
-    pub xrc: bool,
-    handle: u64,
-    peer_qp: u32,
-    mtu_log: u32,
-    access: Access,
-    max_reads_out: usize,
-    max_reads_in: usize,
-    /// In nanoseconds; 0 is for ever.
-    ack_timeout: u64,
-    retry_count: u8,
-    rnr_retry_count: u8,
-    min_rnr_timer: u8,
-    checks: Checks,
-}
-
-impl Connection {
-    fn mtu(&self) -> usize {
-        1 << self.mtu_log
-    }
-
-    /// How many packets carry a message of this length.
-    fn packets(&self, length: u32) -> u32 {
-        (length.saturating_sub(1) >> self.mtu_log) + 1
-    }
-
-    fn completion(&self, cq: CqId, status: u8, finished: Finished) -> Completion {
-        Completion {
-            cq,
-            qp: self.id,
-            handle: self.handle,
-            status,
-            finished,
-        }
-    }
-}
-
-/// The QP must enter the error state, with this event if no CQE tells the program why.
-pub(crate) struct Failure(pub Option<QpEvent>);
 
 pub(crate) struct Qp {
     pub id: QpId,
