@@ -9,7 +9,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::require;
+use crate::errno::require;
 
 /// The favours wait for the program, so nobody asks for one while holding the kernel's lock.
 pub struct Caller {

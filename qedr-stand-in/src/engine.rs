@@ -9,12 +9,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
-use qedr_model::{Event, QpEvent, Queue};
-use qedr_uverbs_abi::event;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
-use super::Kernel;
-use super::events::Source;
+use crate::kernel::Kernel;
 
 /// A thread that wakes sooner has had more than its share of a core, and Linux makes it wait for
 /// the next tick, milliseconds away.
@@ -24,13 +21,12 @@ const LONGEST_NAP: Duration = Duration::from_millis(20);
 const IDLE_TIME_PER_NAP: u32 = 16;
 /// The least that Linux allows.
 const TIME_SLICE: Duration = Duration::from_micros(100);
-const MAX_FINDINGS_SHOWN: usize = 100;
 
 /// The kernel, as its threads share it.
 pub struct Engine {
     kernel: Mutex<Kernel>,
     /// The memory behind every page that programs map.
-    pub(super) pages: OwnedFd,
+    pub pages: OwnedFd,
     alarm: OwnedFd,
     /// Copies of the port's descriptor and of the kernel's `hangups`, to wait on without the lock.
     socket: OwnedFd,
@@ -53,7 +49,7 @@ impl Engine {
     }
 
     /// Ends the sleep that the card takes while no device file is open.
-    pub(super) fn wake(&self) {
+    pub fn wake(&self) {
         // This fails only when the alarm is already set.
         let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
     }
@@ -123,73 +119,5 @@ impl Kernel {
         };
         let nap = (!self.files.is_empty()).then_some(nap);
         nap.into_iter().chain(self.time_to_deadline()).min()
-    }
-
-    fn time_to_deadline(&self) -> Option<Duration> {
-        Some(
-            self.card
-                .next_deadline()?
-                .saturating_sub(self.started.elapsed()),
-        )
-    }
-
-    /// Acts on the doorbells that a program rang before its command, as a card would have by now.
-    pub(super) fn catch_up(&mut self, queues: &[Queue]) {
-        for &queue in queues {
-            if let Some(doorbell) = self.card.bus_mut().records.take(queue) {
-                self.card.doorbell(doorbell);
-            }
-        }
-        self.last_activity = Instant::now();
-        self.step();
-    }
-
-    pub(super) fn step(&mut self) {
-        self.pass_events_on();
-        self.card.step(self.started.elapsed(), &mut self.port);
-        self.pass_events_on();
-        self.events.retry_backlog();
-        while let Some(finding) = self.card.next_finding() {
-            self.findings += 1;
-            match self.findings {
-                ..MAX_FINDINGS_SHOWN => report!("driver mistake: {finding}"),
-                MAX_FINDINGS_SHOWN => report!("further driver mistakes are not shown"),
-                _ => {}
-            }
-        }
-    }
-
-    pub(super) fn pass_events_on(&mut self) {
-        let mut lost_doorbell = false;
-        while let Some(event) = self.card.next_event() {
-            match event {
-                Event::Completion { cq, .. } => self.events.raise(Source::Completion(cq), 0),
-                Event::CqOverflow { cq, .. } => self.events.raise(Source::Cq(cq), event::CQ_ERR),
-                Event::Qp { qp, event, .. } => self.events.raise(Source::Qp(qp), qp_event(event)),
-                Event::SrqLimit { srq } => {
-                    self.events
-                        .raise(Source::Srq(srq), event::SRQ_LIMIT_REACHED);
-                }
-                Event::DoorbellOverflow => lost_doorbell = true,
-                _ => {}
-            }
-        }
-        // A replay may be lost in turn. Its event waits for the next step, so this always ends.
-        if lost_doorbell {
-            for doorbell in self.card.bus().records.replay() {
-                self.card.doorbell(doorbell);
-            }
-        }
-    }
-}
-
-fn qp_event(event: QpEvent) -> u32 {
-    match event {
-        QpEvent::Drained => event::SQ_DRAINED,
-        QpEvent::InvalidRequest => event::QP_REQ_ERR,
-        QpEvent::AccessViolation | QpEvent::XrcDomainViolation | QpEvent::InvalidXrcSrq => {
-            event::QP_ACCESS_ERR
-        }
-        _ => event::QP_FATAL,
     }
 }

@@ -8,6 +8,17 @@
 //! stand_in.finish()?;
 //! # anyhow::Ok(())
 //! ```
+//!
+//! Each module builds only on those below it:
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `stage` | The files and variables by which a program finds the card |
+//! | `server` | Takes a program's calls, and passes each to its device node |
+//! | `uverbs` | One device node's commands. Another node gets a folder beside it |
+//! | `engine` | The lock on the kernel, and the thread that keeps the card moving |
+//! | `kernel` | What the programs share: the card, its objects and their events |
+//! | `card`, `caller` | The model's memory, doorbells and network; the process that is calling |
 
 /// Tells the user something on standard error. Unlike `eprintln!`, it survives a closed one.
 #[doc(hidden)]
@@ -20,10 +31,15 @@ macro_rules! report {
     }};
 }
 
+mod caller;
 mod card;
+mod engine;
+mod errno;
 mod kernel;
 pub mod libraries;
+mod server;
 mod stage;
+mod uverbs;
 
 use std::ffi::OsStr;
 use std::net::IpAddr;
@@ -36,9 +52,9 @@ use qedr_model::{Counters, Faults};
 pub use qedr_preload_wire::Provider;
 
 use card::Port;
+use engine::Engine;
+use kernel::Kernel;
 pub use kernel::Service;
-use kernel::engine::Engine;
-use kernel::{Kernel, server};
 use stage::Stage;
 
 /// What is fixed when a [`StandIn`] starts.

@@ -1,4 +1,4 @@
-//! Takes the calls that the preloaded library forwards.
+//! Takes the calls that the preloaded library forwards, and passes each to its device node.
 //!
 //! Each connection has a thread, so a program that is stopped in mid-call holds up only itself.
 
@@ -12,9 +12,9 @@ use qedr_preload_wire::Message;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, SocketAddrUnix, SocketFlags};
 
-use super::caller::Caller;
-use super::engine::Engine;
-use super::framing;
+use crate::caller::Caller;
+use crate::engine::Engine;
+use crate::uverbs;
 
 /// The wait after a failure to accept, such as a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
@@ -65,9 +65,9 @@ fn answer(engine: &Engine, caller: &Caller, message: Message) -> Result<u64> {
             file,
             request,
             argument,
-        } => framing::ioctl(engine, caller, file, request as u32, argument).map(|()| 0),
+        } => uverbs::ioctl(engine, caller, file, request as u32, argument).map(|()| 0),
         Message::Write { file, buffer, len } => {
-            framing::write(engine, caller, file, buffer, len).map(|()| len)
+            uverbs::write(engine, caller, file, buffer, len).map(|()| len)
         }
         Message::Mmap { file, offset, len } => engine.lock().may_map(file, offset, len).map(|()| 0),
         _ => Err(Errno::INVAL),

@@ -6,12 +6,17 @@ mod records;
 mod sockets;
 
 pub use host::{Host, Space};
-pub use port::Port;
+pub use port::{Port, mtu_bytes};
 pub use records::Records;
 pub use sockets::SEND_WINDOW;
 
 /// The model, plugged into the programs of one run.
 pub type Card = qedr_model::Card<Host>;
+
+/// The one port's number.
+pub const PORT: u8 = 1;
+/// The size of its GID table. Only the first entry is filled.
+pub const GID_TABLE_LEN: u32 = 128;
 
 /// The PCI identity of a FastLinQ 41000.
 pub const VENDOR_ID: u32 = qedr_hsi::pci::VENDOR as u32;

@@ -161,9 +161,13 @@ fn bind_loopback() -> Result<UdpSocket> {
     bail!("UDP port {ROCE_PORT} is taken on every address, perhaps by Soft-RoCE (rdma_rxe)")
 }
 
+/// The size that an MTU's code stands for.
+pub fn mtu_bytes(code: u8) -> u16 {
+    256 << (code - mtu::MTU_256)
+}
+
 fn roce_mtu(interface_mtu: usize) -> u8 {
-    let fits =
-        |&code: &u8| usize::from(crate::kernel::mtu_bytes(code)) + HEADER_ROOM <= interface_mtu;
+    let fits = |&code: &u8| usize::from(mtu_bytes(code)) + HEADER_ROOM <= interface_mtu;
     (mtu::MTU_256..=mtu::MTU_4096)
         .rfind(fits)
         .unwrap_or(mtu::MTU_256)

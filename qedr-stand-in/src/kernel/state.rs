@@ -1,58 +1,34 @@
-//! A stand-in for Linux's `ib_uverbs` and `qedr` modules, above the software card.
-//!
-//! The programs of a run share one [`Kernel`]. Their calls arrive on the threads of [`server`], and
-//! [`engine`]'s thread keeps the card moving.
-
-mod call;
-mod caller;
-mod cq;
-mod device;
-pub mod engine;
-mod events;
-mod framing;
-mod memory;
-mod objects;
-mod qp;
-mod qp_attributes;
-pub mod server;
-mod srq;
-mod transitions;
-mod xrc;
+//! The state behind the one lock.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
-use qedr_model::{Config, ControlError, Faults, QpId, XrcdId};
+use qedr_model::{Config, Faults, QpId, XrcdId};
 use qedr_preload_wire::Provider;
 use rustix::event::epoll;
-use rustix::io::Errno;
 
+use super::events::Events;
+use super::objects::{DeviceFile, Domain, Qp};
 use crate::card::{Card, Host, Port, SEND_WINDOW};
-pub use qp_attributes::mtu_bytes;
-
-/// The one port's number.
-pub const PORT: u8 = 1;
-/// The size of its GID table. Only the first entry is filled.
-pub const GID_TABLE_LEN: u32 = 128;
 
 pub struct Kernel {
-    card: Card,
-    port: Port,
+    pub card: Card,
+    pub port: Port,
     /// The card's time 0.
-    started: Instant,
-    last_activity: Instant,
-    findings: usize,
+    pub started: Instant,
+    pub last_activity: Instant,
+    pub findings: usize,
     /// Open device files, by inode.
-    files: HashMap<u64, objects::DeviceFile>,
+    pub files: HashMap<u64, DeviceFile>,
     /// Reports the device files whose last descriptor has been closed.
-    hangups: OwnedFd,
-    events: events::Events,
-    cqs: u32,
-    qps: HashMap<QpId, qp::Qp>,
-    xrcds: HashMap<XrcdId, xrc::Domain>,
-    provider: Provider,
-    service: Service,
+    pub hangups: OwnedFd,
+    pub events: Events,
+    pub cqs: u32,
+    pub qps: HashMap<QpId, Qp>,
+    pub xrcds: HashMap<XrcdId, Domain>,
+    pub provider: Provider,
+    pub service: Service,
 }
 
 /// Who has served the device so far.
@@ -80,7 +56,7 @@ impl Kernel {
             findings: 0,
             files: HashMap::new(),
             hangups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            events: events::Events::new()?,
+            events: Events::new()?,
             cqs: 0,
             qps: HashMap::new(),
             xrcds: HashMap::new(),
@@ -96,24 +72,4 @@ impl Kernel {
     pub fn counters(&self) -> &qedr_model::Counters {
         self.card.counters()
     }
-
-    /// Sends what is still owed to peers, and completes the capture.
-    pub fn finish(&mut self) -> anyhow::Result<()> {
-        self.step();
-        self.port.finish_capture()
-    }
-}
-
-/// The errno for a command that the card refused.
-fn refused(error: ControlError) -> Errno {
-    match error {
-        ControlError::Busy(..) => Errno::BUSY,
-        ControlError::Exhausted(_) => Errno::NOMEM,
-        _ => Errno::INVAL,
-    }
-}
-
-/// Fails with `errno` unless `condition` holds.
-fn require(condition: bool, errno: Errno) -> Result<(), Errno> {
-    if condition { Ok(()) } else { Err(errno) }
 }

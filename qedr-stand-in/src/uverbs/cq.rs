@@ -12,9 +12,9 @@ use rustix::io::{Errno, Result};
 
 use super::call::Call;
 use super::device::{COMPLETION_VECTORS, MAX_CQS};
-use super::events::{Kind, Source};
-use super::objects::{Context, Object};
-use super::require;
+use crate::errno::require;
+use crate::kernel::events::{Kind, Source};
+use crate::kernel::objects::{Context, Object};
 
 pub fn create_channel(call: &Call<'_>, _: CreateCompChannel) -> Result<CreateCompChannelResp> {
     let (_, reader) = call.kernel()?.events.open(call.file, Kind::Completion)?;
@@ -61,7 +61,9 @@ pub fn create_extended(call: &Call<'_>, request: ExCreateCq) -> Result<ExCreateC
         .map(|fd| kernel.events.completion_channel(call.file, &fd))
         .transpose()?;
     require(kernel.cqs < MAX_CQS, Errno::INVAL)?;
-    let ring = kernel.ring(call, addr, len).map_err(|_| Errno::INVAL)?;
+    let ring = kernel
+        .ring(call.file, call.caller, addr, len)
+        .map_err(|_| Errno::INVAL)?;
     let cq = kernel
         .card
         .create_cq(&CqParams::new(ring, 0))

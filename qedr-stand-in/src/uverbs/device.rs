@@ -13,10 +13,11 @@ use rustix::io::{Errno, Result};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::call::Call;
-use super::events::Kind;
-use super::objects::Context;
-use super::{GID_TABLE_LEN, PORT, Service, require};
-use crate::card::{DEVICE_ID, Records, VENDOR_ID};
+use crate::card::{DEVICE_ID, GID_TABLE_LEN, PORT, Records, VENDOR_ID};
+use crate::errno::require;
+use crate::kernel::Service;
+use crate::kernel::events::Kind;
+use crate::kernel::objects::Context;
 
 pub const MAX_QPS: u32 = 8568;
 pub const MAX_CQS: u32 = 2 * MAX_QPS;

@@ -7,10 +7,11 @@ use qedr_uverbs_abi::{CmdHdr, ExCmdHdr, command, qedr};
 use rustix::io::{Errno, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::call::{Call, Method, Output};
-use super::caller::Caller;
-use super::engine::Engine;
-use super::require;
+use super::call::{Call, Output};
+use super::dispatch::Method;
+use crate::caller::Caller;
+use crate::engine::Engine;
+use crate::errno::require;
 
 /// The units in which the headers of plain and extended commands give lengths.
 const WORD: usize = size_of::<u32>();

@@ -6,8 +6,8 @@ use qedr_uverbs_abi::{AllocPd, AllocPdResp, DeallocPd, DeregMr, RegMr, RegMrResp
 use rustix::io::{Errno, Result};
 
 use super::call::Call;
-use super::objects::{Context, Object};
-use super::{refused, require};
+use crate::errno::{refused, require};
+use crate::kernel::objects::{Context, Object};
 
 const REMOTE_CHANGES: u32 = access::REMOTE_WRITE | access::REMOTE_ATOMIC;
 const REMOTE: u32 = REMOTE_CHANGES | access::REMOTE_READ;
@@ -54,7 +54,7 @@ pub fn register(call: &Call<'_>, request: RegMr) -> Result<RegMrResp> {
     let pd = *kernel.context(call.file)?.pd(request.pd_handle)?;
     pinned.map_err(|_| Errno::FAULT)?;
     let mapping = Mapping::Contiguous {
-        address: kernel.bus_address(call, start, length)?,
+        address: kernel.bus_address(call.file, call.caller, start, length)?,
     };
     let region = RegionParams::new(pd, iova, length, mapping, Access::from_verbs(flags));
     let tid = kernel.card.alloc_tid().map_err(refused)?;

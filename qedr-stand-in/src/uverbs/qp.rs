@@ -2,7 +2,7 @@
 
 use qedr_hsi::doorbell_offset;
 use qedr_hsi::limits::MAX_QUEUE_DEPTH;
-use qedr_model::{QpId, QpKind, QpParams, Queue, Receives, XrcdId};
+use qedr_model::{QpId, QpKind, QpParams, Queue, Receives};
 use qedr_uverbs_abi::qedr::{CreateQpUreq, CreateQpUresp};
 use qedr_uverbs_abi::{
     CreateQp, CreateQpResp, DestroyQp, DestroyQpResp, ExCreateQp, ExCreateQpResp, qp_state, qp_type,
@@ -11,25 +11,9 @@ use rustix::io::{Errno, Result};
 
 use super::call::Call;
 use super::device::{MAX_INLINE, MAX_QPS, MAX_SGES};
-use super::objects::{Context, Object, QpObject};
-use super::{Kernel, refused, require};
-
-/// What the kernel knows of a QP that the card does not.
-pub struct Qp {
-    pub created_as: ExCreateQp,
-    pub xrcd: Option<XrcdId>,
-    /// An XRC receive QP lives until everyone who has opened it has destroyed it.
-    pub references: usize,
-    /// The state that a command last set.
-    pub state: u8,
-    /// The attributes that the card has no use for, or keeps in other units.
-    pub path: qedr_uverbs_abi::QpDest,
-    pub timeout: u8,
-}
-
-pub fn queues(id: QpId) -> [Queue; 2] {
-    [Queue::Receive(id), Queue::Send(id)]
-}
+use crate::errno::{refused, require};
+use crate::kernel::Kernel;
+use crate::kernel::objects::{Context, Object, Qp, QpObject};
 
 pub fn has_send_queue(request: &ExCreateQp) -> bool {
     request.qp_type != qp_type::XRC_TGT
@@ -157,7 +141,7 @@ fn kind(
         *context.pd(request.pd_handle)?,
         *context.cq(request.send_cq_handle)?,
     );
-    let send_ring = kernel.ring(call, rings.sq_addr, rings.sq_len)?;
+    let send_ring = kernel.ring(call.file, call.caller, rings.sq_addr, rings.sq_len)?;
     if request.qp_type == qp_type::XRC_INI {
         return Ok(QpKind::XrcInitiator {
             pd,
@@ -166,7 +150,7 @@ fn kind(
         });
     }
     let receives = if has_receive_queue(request) {
-        Receives::Own(kernel.ring(call, rings.rq_addr, rings.rq_len)?)
+        Receives::Own(kernel.ring(call.file, call.caller, rings.rq_addr, rings.rq_len)?)
     } else {
         let srq = kernel.context(call.file)?.srq(request.srq_handle)?;
         require(srq.xrcd_handle.is_none(), Errno::INVAL)?;
@@ -203,22 +187,4 @@ fn doorbells(kernel: &mut Kernel, file: u64, id: QpId, receives: bool) -> Result
 pub fn destroy(call: &Call<'_>, request: DestroyQp) -> Result<DestroyQpResp> {
     let events_reported = call.destroy(request.qp_handle, Context::qp)?.async_events;
     Ok(DestroyQpResp { events_reported })
-}
-
-impl Kernel {
-    /// Drops one reference to a QP, and the QP with the last.
-    pub(super) fn release_qp(&mut self, id: QpId) -> Result<()> {
-        let qp = self.qps.get_mut(&id).ok_or(Errno::NOENT)?;
-        if qp.references > 1 {
-            qp.references -= 1;
-            return Ok(());
-        }
-        self.catch_up(&queues(id));
-        self.card.destroy_qp(id).map_err(refused)?;
-        self.qps.remove(&id);
-        queues(id)
-            .into_iter()
-            .for_each(|queue| self.card.bus_mut().records.remove(queue));
-        Ok(())
-    }
 }

@@ -11,9 +11,11 @@ use rustix::io::{Errno, Result};
 
 use super::call::Call;
 use super::device::MAX_INLINE;
-use super::qp::{has_receive_queue, has_send_queue, queues};
-use super::{PORT, refused, require, transitions};
-use crate::card::Port;
+use super::qp::{has_receive_queue, has_send_queue};
+use super::transitions;
+use crate::card::{PORT, Port, mtu_bytes};
+use crate::errno::{refused, require};
+use crate::kernel::objects::queues;
 
 const STATES: [(u8, QpState); 6] = [
     (qp_state::RESET, QpState::Reset),
@@ -32,10 +34,6 @@ const TIMER_MASK: u8 = 31;
 const MILLISECOND_CODE: u8 = 8;
 /// The peer is a process, which Linux may keep waiting for longer than any card would take.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(16);
-
-pub fn mtu_bytes(code: u8) -> u16 {
-    256 << (code - mtu::MTU_256)
-}
 
 fn state_code(attributes: &QpAttributes) -> u8 {
     let known = STATES

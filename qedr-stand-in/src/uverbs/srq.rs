@@ -12,8 +12,8 @@ use rustix::io::{Errno, Result};
 
 use super::call::Call;
 use super::device::MAX_SGES;
-use super::objects::{Context, Object, SrqObject};
-use super::{refused, require};
+use crate::errno::{refused, require};
+use crate::kernel::objects::{Context, Object, SrqObject};
 
 const PRODUCERS_SIZE: u64 = size_of::<SrqProducers>() as u64;
 
@@ -62,8 +62,8 @@ pub fn create(call: &Call<'_>, request: CreateXsrq) -> Result<CreateSrqResp> {
     }
 
     let mut kernel = call.kernel()?;
-    let ring = kernel.ring(call, srq_addr, srq_len)?;
-    let producers = kernel.bus_address(call, prod_pair_addr, PRODUCERS_SIZE)?;
+    let ring = kernel.ring(call.file, call.caller, srq_addr, srq_len)?;
+    let producers = kernel.bus_address(call.file, call.caller, prod_pair_addr, PRODUCERS_SIZE)?;
     let context = kernel.context(call.file)?;
     let mut params = SrqParams::new(*context.pd(request.pd_handle)?, ring, producers);
     if is_xrc {

@@ -1,26 +1,16 @@
 //! XRC domains, which processes share by opening the same file, and their receive QPs.
 
-use std::os::fd::OwnedFd;
-
-use qedr_model::{QpId, XrcdId};
+use qedr_model::QpId;
 use qedr_uverbs_abi::{CloseXrcd, CreateQpResp, OpenQp, OpenXrcd, OpenXrcdResp, qp_type};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
 use super::call::Call;
-use super::objects::{Context, Object, QpObject};
-use super::{Kernel, refused, require};
+use crate::errno::{refused, require};
+use crate::kernel::objects::{Context, Domain, Object, QpObject};
 
 /// The descriptor that asks for a domain of one's own.
 const NO_FILE: u32 = u32::MAX;
-
-pub struct Domain {
-    /// The device and inode numbers.
-    inode: Option<(u64, u64)>,
-    /// Keeps those numbers from passing to another file.
-    _file: Option<OwnedFd>,
-    references: usize,
-}
 
 pub fn open_domain(call: &Call<'_>, request: OpenXrcd) -> Result<OpenXrcdResp> {
     let file = (request.fd != NO_FILE)
@@ -90,18 +80,4 @@ pub fn open_qp(call: &Call<'_>, request: OpenQp) -> Result<CreateQpResp> {
         qpn,
         ..Default::default()
     })
-}
-
-impl Kernel {
-    /// Drops one reference to a domain, and the domain with the last.
-    pub(super) fn release_xrcd(&mut self, id: XrcdId) -> Result<()> {
-        let domain = self.xrcds.get_mut(&id).ok_or(Errno::NOENT)?;
-        if domain.references > 1 {
-            domain.references -= 1;
-        } else {
-            self.card.dealloc_xrcd(id).map_err(refused)?;
-            self.xrcds.remove(&id);
-        }
-        Ok(())
-    }
 }
