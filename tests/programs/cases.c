@@ -1,16 +1,10 @@
 /* cases NAME: one check, in one process, of the kernel's answers.
  * All but unmapped_region and limits hold for Linux's qedr as they do for `qedr run`. */
 #include "cases.h"
-#include <poll.h>
 
 static void set_state(struct ibv_qp *qp, enum ibv_qp_state state)
 {
 	CHECK(!move_qp(qp, (struct ibv_qp_attr){ 0 }, state, IBV_QP_STATE));
-}
-
-static bool is_readable(int fd, int milliseconds)
-{
-	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, milliseconds) == 1;
 }
 
 static void expect_async_event(enum ibv_event_type type, const void *object)
