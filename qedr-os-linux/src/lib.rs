@@ -41,42 +41,13 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("this crate needs 64-bit Linux: a CQ doorbell is one 64-bit store");
 
-mod batch;
-mod buffer;
-mod channel;
-mod completion;
-mod context;
-mod cq;
-mod device;
-mod domain;
-mod endpoint;
 mod error;
-mod event;
-mod exposed;
-mod ledger;
-mod qp;
 pub mod raw;
-mod region;
-mod request;
-mod route;
-mod srq;
+mod safe;
 mod sync;
 
-pub use batch::{ReceiveBatch, SendBatch};
-pub use buffer::{Buffer, Buffers};
-pub use completion::Completion;
-pub use context::{Attributes, Context, Gid, Port};
-pub use cq::{Cq, CqHandle};
-pub use device::Device;
-pub use domain::{Pd, XrcDomain};
-pub use endpoint::{Endpoint, Mtu};
 pub use error::{Error, Result};
-pub use event::{Event, EventKind, EventSource};
-pub use exposed::{Access, ExposedMemory};
 pub use qedr_ring::hsi::{RequesterStatus, ResponderStatus};
 pub use qedr_ring::{Arm, BadCqe, Failure, Opcode, Operation, PostError, Protocol, Remote};
-pub use qp::{Qp, QpBuilder};
 pub use raw::Capacity;
-pub use request::{Rejected, Request};
-pub use route::Route;
-pub use srq::Srq;
+pub use safe::*;

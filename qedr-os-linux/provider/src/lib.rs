@@ -1,8 +1,11 @@
 //! A libibverbs provider for FastLinQ RDMA cards.
 //!
 //! Loading the library registers it. It exports nothing: libibverbs reaches it
-//! through the tables in `device` and `ops`. The work is done by
+//! through the tables in `dispatch`. The work is done by
 //! `qedr_os_linux::raw` and `qedr_ring`; this crate translates to and from C.
+//!
+//! Each folder uses only those after it: `dispatch`, `control`, `datapath`,
+//! `objects`, `translate`, and then `libibverbs` and `base`.
 //!
 //! # Safety
 //!
@@ -10,35 +13,23 @@
 //! verbs have: an object pointer is to a live object that this provider made,
 //! and any other pointer is to what the verb's manual page says.
 //!
-//! No verb may abort when memory runs out. So allocate through `heap`, write
+//! No verb may abort when memory runs out. So allocate through `base::heap`, write
 //! `format_args!` and not `format!`, and keep clear of thread-local storage,
 //! which glibc allocates on first use.
 
 #[macro_use]
-mod log;
+mod base;
 
-mod boundary;
-mod cq;
-mod cq_ex;
-mod device;
-mod domain;
-mod heap;
-mod library;
-mod object;
-mod ops;
-mod payload;
-mod post;
-mod qp;
-mod qp_attr;
-mod qp_ex;
-mod query;
-mod refusal;
-mod release;
-mod rings;
-mod send_wr;
-mod srq;
-mod sys;
-mod work_completion;
+mod control;
+mod datapath;
+mod dispatch;
+mod libibverbs;
+mod objects;
+mod translate;
+
+use crate::base::{boundary, log};
+use crate::dispatch::device;
+use crate::libibverbs::library;
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -1,0 +1,8 @@
+//! The verbs that create, change, query and destroy objects.
+
+pub mod context;
+pub mod cq;
+pub mod domain;
+pub mod qp;
+pub mod qp_attr;
+pub mod srq;

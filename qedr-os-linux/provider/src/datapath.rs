@@ -1,0 +1,6 @@
+//! The verbs that post, poll and arm.
+
+pub mod poll;
+pub mod poll_ex;
+pub mod post;
+pub mod post_ex;

@@ -1,0 +1,173 @@
+//! Polling from `ibv_start_poll` to `ibv_end_poll`.
+//!
+//! On a shared queue a session holds a lock of its own, which guards the current completion. The
+//! queue's lock is taken only within each call, so that in mid-session any
+//! thread may arm the queue, or create and destroy queue pairs on it.
+
+use std::ffi::c_int;
+
+use qedr_os_linux::raw::Threading;
+use qedr_ring::Completion;
+
+use crate::libibverbs::sys::*;
+use crate::objects::object::Private;
+use crate::objects::queues::Cq;
+use crate::translate::work_completion::{bad_cqe, logged_status, work_completion};
+
+/// A function that works out one field of the current completion, other than its status.
+macro_rules! reader {
+    ($field:ident) => {{
+        unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> u32 {
+            // SAFETY: the verbs contract, under which the caller has a session.
+            let current = unsafe { &*Cq::of(cq).session.current.get() };
+            work_completion(current, IBV_WC_SUCCESS).$field
+        }
+        Some(read)
+    }};
+}
+
+extern "C" fn infiniband_only<T: Default>(_: *mut ibv_cq_ex) -> T {
+    T::default()
+}
+
+/// A public structure with nothing in it but the functions.
+pub fn functions(threading: Threading) -> ibv_cq_ex {
+    let shared = threading.is_shared();
+    ibv_cq_ex {
+        start_poll: Some(if shared { start_poll } else { start_poll_alone }),
+        next_poll: Some(next_poll),
+        end_poll: Some(if shared { end_poll } else { end_poll_alone }),
+        read_opcode: reader!(opcode),
+        read_vendor_err: reader!(vendor_err),
+        read_byte_len: reader!(byte_len),
+        read_imm_data: reader!(imm_data),
+        read_qp_num: reader!(qp_num),
+        read_src_qp: reader!(src_qp),
+        read_wc_flags: reader!(wc_flags),
+        read_slid: Some(infiniband_only),
+        read_sl: Some(infiniband_only),
+        read_dlid_path_bits: Some(infiniband_only),
+        ..Zeroed::zeroed()
+    }
+}
+
+/// # Safety
+///
+/// `attr` is null or valid.
+#[inline(always)]
+unsafe fn is_known(attr: *const ibv_poll_cq_attr) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe { attr.as_ref() }.is_none_or(|attr| attr.comp_mask == 0)
+}
+
+/// With a single thread, sessions cannot overlap and need no lock.
+unsafe extern "C" fn start_poll_alone(
+    public: *mut ibv_cq_ex,
+    attr: *const ibv_poll_cq_attr,
+) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe {
+        if !is_known(attr) {
+            std::hint::cold_path();
+            return libc::EINVAL;
+        }
+        try_next(public).unwrap_or_else(|| first_poll_fully(public))
+    }
+}
+
+unsafe extern "C" fn end_poll_alone(public: *mut ibv_cq_ex) {
+    // SAFETY: the verbs contract.
+    unsafe { Cq::of(public) }.raw.acknowledge();
+}
+
+unsafe extern "C" fn start_poll(public: *mut ibv_cq_ex, attr: *const ibv_poll_cq_attr) -> c_int {
+    /// Apart, so that polling an empty queue saves no registers.
+    #[inline(never)]
+    unsafe extern "C" fn open_session(
+        public: *mut ibv_cq_ex,
+        attr: *const ibv_poll_cq_attr,
+    ) -> c_int {
+        // SAFETY: the verbs contract.
+        let session = unsafe { Cq::of(public) }.session.lock.lock();
+        // SAFETY: as above, and the lock makes this thread the only one.
+        let error = unsafe { start_poll_alone(public, attr) };
+        if error == 0 {
+            std::mem::forget(session);
+        }
+        error
+    }
+    // SAFETY: the verbs contract.
+    unsafe {
+        if is_known(attr) && Cq::of(public).raw.is_empty() {
+            return libc::ENOENT;
+        }
+        open_session(public, attr)
+    }
+}
+
+unsafe extern "C" fn end_poll(public: *mut ibv_cq_ex) {
+    // SAFETY: the verbs contract, under which the caller has a session, whose guard was forgotten.
+    unsafe {
+        end_poll_alone(public);
+        Cq::of(public).session.lock.force_unlock();
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn first_poll_fully(public: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe {
+        let error = next_poll_fully(public);
+        if error != 0 {
+            // The program will not end this session, and entries may have been passed over.
+            end_poll_alone(public);
+        }
+        error
+    }
+}
+
+/// # Safety
+///
+/// The verbs contract, under which the caller has a session.
+#[inline(always)]
+unsafe fn make_current(public: *mut ibv_cq_ex, completion: Completion) {
+    // SAFETY: these fields belong to the session.
+    unsafe {
+        (*public).wr_id = completion.id();
+        (*public).status = logged_status(&completion);
+        Cq::of(public).session.current.get().write(completion);
+    }
+}
+
+/// # Safety
+///
+/// As for [`make_current`].
+#[inline(always)]
+unsafe fn try_next(public: *mut ibv_cq_ex) -> Option<c_int> {
+    // SAFETY: by the caller's promise.
+    let found = unsafe {
+        Cq::of(public).raw.try_poll_one(
+            #[inline(always)]
+            |completion| make_current(public, completion),
+        )
+    };
+    found.map(|count| if count == 0 { libc::ENOENT } else { 0 })
+}
+
+unsafe extern "C" fn next_poll(public: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe { try_next(public).unwrap_or_else(|| next_poll_fully(public)) }
+}
+
+#[inline(never)]
+unsafe extern "C" fn next_poll_fully(public: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the verbs contract.
+    let cq = &unsafe { Cq::of(public) }.raw;
+    // SAFETY: as above.
+    match cq.poll_quietly(1, |completion| unsafe { make_current(public, completion) }) {
+        Ok(0) => libc::ENOENT,
+        Ok(_) => 0,
+        Err(fault) => bad_cqe(fault, cq.bad_cqes()),
+    }
+}

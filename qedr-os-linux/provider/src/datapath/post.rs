@@ -1,0 +1,177 @@
+//! The classic posts. Each stages a list until a request is refused, and then
+//! publishes what it has staged with one doorbell.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use qedr_os_linux::raw::{Guard, ReceiveQueue, SendQueue, SharedReceiveQueue};
+use qedr_ring::PostError;
+
+use crate::libibverbs::sys::*;
+use crate::objects::object::Private;
+use crate::objects::queues::{Qp, Srq};
+use crate::translate::refusal::Refusal;
+use crate::translate::{payload, send_wr};
+
+/// A locked queue, and the kind of request that it takes.
+trait Target {
+    /// It starts as an `ibv_recv_wr` does, with the id and the next request.
+    type Request;
+    const WHAT: &str;
+
+    /// # Safety
+    ///
+    /// `wr` is a request, whose buffers the program leaves to the card until it completes.
+    unsafe fn stage(&mut self, wr: *const Self::Request) -> Result<(), Refusal>;
+
+    fn publish(&mut self);
+}
+
+struct Sender<'a> {
+    queue: Guard<'a, SendQueue>,
+    is_xrc: bool,
+}
+
+impl Target for Sender<'_> {
+    type Request = ibv_send_wr;
+    const WHAT: &'static str = "send";
+
+    #[inline(always)]
+    unsafe fn stage(&mut self, wr: *const ibv_send_wr) -> Result<(), Refusal> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            if send_wr::try_stage(&mut self.queue, wr, self.is_xrc) {
+                return Ok(());
+            }
+            std::hint::cold_path();
+            send_wr::stage(&mut self.queue, wr, self.is_xrc)
+        }
+    }
+
+    #[inline(always)]
+    fn publish(&mut self) {
+        self.queue.publish();
+    }
+}
+
+macro_rules! receivers {
+    ($($queue:ty),+) => {$(
+        impl Target for Guard<'_, $queue> {
+            type Request = ibv_recv_wr;
+            const WHAT: &'static str = "receive";
+
+            #[inline(always)]
+            unsafe fn stage(&mut self, wr: *const ibv_recv_wr) -> Result<(), Refusal> {
+                // SAFETY: by the caller's promise.
+                unsafe {
+                    let ibv_recv_wr { wr_id, sg_list, num_sge, .. } = *wr;
+                    if let Some(only) = payload::only_sge(sg_list, num_sge) {
+                        return Ok(<$queue>::stage(self, wr_id, only)?);
+                    }
+                    std::hint::cold_path();
+                    Ok(<$queue>::stage(self, wr_id, payload::sges(sg_list, num_sge as usize)?)?)
+                }
+            }
+
+            #[inline(always)]
+            fn publish(&mut self) {
+                <$queue>::publish(self);
+            }
+        }
+    )+};
+}
+
+receivers!(ReceiveQueue, SharedReceiveQueue);
+
+/// A list that loops ends too, when the queue is full.
+///
+/// # Safety
+///
+/// `wr` is a list that `target` may be given. `bad_wr` is null or writable.
+#[inline(always)]
+unsafe fn post_list<T: Target>(
+    target: Option<T>,
+    mut wr: *mut T::Request,
+    bad_wr: *mut *mut T::Request,
+) -> c_int {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let Some(mut target) = target else {
+            return stop_at::<T>(None, wr, bad_wr, PostError::NoSuchQueue.into());
+        };
+        while !wr.is_null() {
+            if let Err(refusal) = target.stage(wr) {
+                return stop_at(Some(target), wr, bad_wr, refusal);
+            }
+            wr = (*wr.cast::<ibv_recv_wr>()).next.cast();
+        }
+        target.publish();
+    }
+    0
+}
+
+/// Publishes the requests before `wr`, lets go of the queue, and refuses `wr`.
+///
+/// # Safety
+///
+/// `wr` is null or a request. `bad_wr` is null or writable.
+#[cold]
+#[inline(never)]
+unsafe fn stop_at<T: Target>(
+    target: Option<T>,
+    wr: *mut T::Request,
+    bad_wr: *mut *mut T::Request,
+    refusal: Refusal,
+) -> c_int {
+    if let Some(mut target) = target {
+        target.publish();
+    }
+    // SAFETY: by the caller's promise.
+    unsafe {
+        if let Some(bad_wr) = bad_wr.as_mut() {
+            *bad_wr = wr;
+        }
+        refusal.report(
+            T::WHAT,
+            wr.cast::<ibv_recv_wr>().as_ref().map_or(0, |wr| wr.wr_id),
+        )
+    }
+}
+
+pub unsafe extern "C" fn post_send(
+    qp: *mut verbs_qp,
+    wr: *mut ibv_send_wr,
+    bad_wr: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: the verbs contract. The queue is only used in place.
+    unsafe {
+        let qp = Qp::of(qp);
+        let sender = qp.raw.send_queue().map(|queue| Sender {
+            queue,
+            is_xrc: qp.is_xrc,
+        });
+        // The vendor's provider clears it on success, and programs may rely on that.
+        if let Some(bad_wr) = bad_wr.as_mut() {
+            *bad_wr = ptr::null_mut();
+        }
+        post_list(sender, wr, bad_wr)
+    }
+}
+
+pub unsafe extern "C" fn post_recv(
+    qp: *mut verbs_qp,
+    wr: *mut ibv_recv_wr,
+    bad_wr: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: the verbs contract. The queue is only used in place.
+    unsafe { post_list(Qp::of(qp).raw.receive_queue(), wr, bad_wr) }
+}
+
+pub unsafe extern "C" fn post_srq_recv(
+    srq: *mut ibv_srq,
+    wr: *mut ibv_recv_wr,
+    bad_wr: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: the verbs contract. The queue is only used in place.
+    unsafe { post_list(Some(Srq::of(srq).raw.queue()), wr, bad_wr) }
+}

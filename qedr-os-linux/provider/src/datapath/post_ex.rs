@@ -1,0 +1,276 @@
+//! Posting from `ibv_wr_start` to `ibv_wr_complete`.
+//!
+//! A builder such as `ibv_wr_send` notes the operation, and the data setter
+//! after it stages the WQE in the ring. These calls return nothing, so the first
+//! refusal is kept, and `ibv_wr_complete` then takes the whole batch back.
+
+use std::ffi::{c_int, c_void};
+use std::slice;
+
+use qedr_os_linux::raw;
+use qedr_ring::{Operation, Payload, Protocol, Remote, Sge};
+
+use crate::libibverbs::library::library;
+use crate::libibverbs::sys::*;
+use crate::objects::batch::{Pending, State};
+use crate::objects::object::Private;
+use crate::objects::queues::Qp;
+use crate::translate::payload::{self, Joined};
+use crate::translate::refusal::Refusal;
+
+/// The `send_ops_flags` that a queue pair can honour.
+pub fn supported_operations(qp: &raw::Qp, protocol: Protocol) -> u64 {
+    let mut operations = IBV_QP_EX_WITH_SEND
+        | IBV_QP_EX_WITH_SEND_WITH_INV
+        | IBV_QP_EX_WITH_RDMA_WRITE
+        | IBV_QP_EX_WITH_RDMA_READ;
+    if protocol == Protocol::Roce {
+        operations |= IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+    }
+    if qp.has_atomics() {
+        operations |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    }
+    operations
+}
+
+/// A public structure with nothing in it but the functions, and the mark of an extended QP.
+pub fn functions() -> verbs_qp {
+    let mut public = verbs_qp::zeroed();
+    public.tail[library().qp_mask_word] = VERBS_QP_EX;
+    public.ex = ibv_qp_ex {
+        wr_start: Some(start),
+        wr_complete: Some(complete),
+        wr_abort: Some(abort),
+        wr_send: Some(send),
+        wr_send_imm: Some(send_imm),
+        wr_send_inv: Some(send_inv),
+        wr_rdma_write: Some(rdma_write),
+        wr_rdma_write_imm: Some(rdma_write_imm),
+        wr_rdma_read: Some(rdma_read),
+        wr_atomic_cmp_swp: Some(atomic_cmp_swp),
+        wr_atomic_fetch_add: Some(atomic_fetch_add),
+        wr_set_xrc_srqn: Some(set_xrc_srqn),
+        wr_set_sge: Some(set_sge),
+        wr_set_sge_list: Some(set_sge_list),
+        wr_set_inline_data: Some(set_inline_data),
+        wr_set_inline_data_list: Some(set_inline_data_list),
+        wr_bind_mw: Some(bind_mw),
+        wr_local_inv: Some(local_inv),
+        wr_send_tso: Some(send_tso),
+        wr_set_ud_addr: Some(set_ud_addr),
+        ..Zeroed::zeroed()
+    };
+    public
+}
+
+/// # Safety
+///
+/// The verbs contract, under which the caller has started a batch.
+#[inline(always)]
+unsafe fn state<'a>(qp: *mut ibv_qp_ex) -> &'a mut State {
+    // SAFETY: the caller holds the lock, and each call makes one reference at a time.
+    unsafe { &mut *Qp::of(qp.cast()).batch.0.get() }
+}
+
+/// Takes the batch back, lets go of the queue, and returns the first refusal.
+///
+/// # Safety
+///
+/// As for [`state`], whose reference ends before the lock is released.
+#[inline(never)]
+unsafe fn abandon(qp: *mut ibv_qp_ex) -> Option<(Refusal, u64)> {
+    // SAFETY: by the caller's promise.
+    let State { queue, refused, .. } = std::mem::take(unsafe { state(qp) });
+    if let Some(mut queue) = queue {
+        queue.discard();
+    }
+    refused
+}
+
+unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
+    // SAFETY: the verbs contract. The guard is dropped before the queue pair is.
+    unsafe {
+        let queue = Qp::of(qp.cast()).raw.send_queue();
+        // The last batch took its guard away, so there is none to drop.
+        std::mem::forget(std::mem::replace(&mut state(qp).queue, queue));
+    }
+}
+
+unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
+    // SAFETY: the verbs contract.
+    let state = unsafe { state(qp) };
+    state.close_request();
+    if state.refused.is_none()
+        && let Some(mut queue) = state.queue.take()
+    {
+        queue.publish();
+        return 0;
+    }
+    // SAFETY: the verbs contract.
+    unsafe { complete_in_failure(qp) }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn complete_in_failure(qp: *mut ibv_qp_ex) -> c_int {
+    // SAFETY: the verbs contract.
+    let (refusal, id) =
+        unsafe { abandon(qp) }.unwrap_or((Refusal::Malformed("no batch is open"), 0));
+    refusal.report("send", id)
+}
+
+unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
+    // SAFETY: the verbs contract.
+    unsafe { abandon(qp) };
+}
+
+/// Declares builders, each of which starts a request with the given operation.
+macro_rules! builders {
+    ($($name:ident($($argument:ident: $type:ty),*) => $operation:expr;)+) => {$(
+        unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
+            // SAFETY: the verbs contract.
+            let (pending, id, flags) = unsafe { (&mut state(qp).pending, (*qp).wr_id, (*qp).wr_flags) };
+            if pending.is_some() {
+                // Apart, so that the usual call saves no registers.
+                #[cold]
+                #[inline(never)]
+                unsafe extern "C" fn after_closing(qp: *mut ibv_qp_ex, $($argument: $type),*) {
+                    // SAFETY: the verbs contract.
+                    unsafe {
+                        state(qp).close_request();
+                        $name(qp, $($argument),*);
+                    }
+                }
+                // SAFETY: the verbs contract.
+                return unsafe { after_closing(qp, $($argument),*) };
+            }
+            *pending = Some(Pending { id, flags, srq_number: 0, operation: $operation });
+        }
+    )+};
+}
+
+builders! {
+    send() => Operation::send();
+    send_imm(immediate: u32) => Operation::send_with_immediate(u32::from_be(immediate));
+    send_inv(key: u32) => Operation::send_with_invalidate(key);
+    rdma_write(key: u32, address: u64) => Operation::write(Remote { address, key });
+    rdma_write_imm(key: u32, address: u64, immediate: u32) =>
+        Operation::write_with_immediate(Remote { address, key }, u32::from_be(immediate));
+    rdma_read(key: u32, address: u64) => Operation::read(Remote { address, key });
+    atomic_cmp_swp(key: u32, address: u64, compare: u64, swap: u64) =>
+        Operation::compare_swap(Remote { address, key }, compare, swap);
+    atomic_fetch_add(key: u32, address: u64, add: u64) => Operation::fetch_add(Remote { address, key }, add);
+}
+
+/// Declares calls that a program may not make, so that they fail the batch and do not crash.
+macro_rules! absent {
+    ($($name:ident($($type:ty),*) => $feature:literal;)+) => {$(
+        unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $(_: $type),*) {
+            // SAFETY: the verbs contract.
+            unsafe { state(qp).refuse(Refusal::Absent($feature), (*qp).wr_id) };
+        }
+    )+};
+}
+
+absent! {
+    bind_mw(*mut c_void, u32, *const c_void) => "memory windows";
+    local_inv(u32) => "local invalidation for user programs";
+    send_tso(*mut c_void, u16, u16) => "segmentation offload";
+    set_ud_addr(*mut c_void, u32, u32) => "datagram service";
+}
+
+/// It may come before the data or after it.
+unsafe extern "C" fn set_xrc_srqn(qp: *mut ibv_qp_ex, number: u32) {
+    // SAFETY: the verbs contract.
+    let (state, id) = unsafe { (state(qp), (*qp).wr_id) };
+    if let Some(pending) = &mut state.pending {
+        pending.srq_number = number;
+    } else if let Some(Err(error)) = state
+        .queue
+        .as_mut()
+        .map(|queue| queue.amend_srq_number(number))
+    {
+        state.refuse(error.into(), id);
+    }
+}
+
+unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, key: u32, address: u64, length: u32) {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn fully(qp: *mut ibv_qp_ex, key: u32, address: u64, length: u32) {
+        // SAFETY: the verbs contract.
+        unsafe {
+            set_sge_list(
+                qp,
+                1,
+                &Sge {
+                    address,
+                    length,
+                    key,
+                },
+            )
+        };
+    }
+    // SAFETY: the verbs contract.
+    unsafe {
+        if !state(qp).try_stage(Payload::Sges(&[Sge {
+            address,
+            length,
+            key,
+        }])) {
+            fully(qp, key, address, length);
+        }
+    }
+}
+
+unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge) {
+    // SAFETY: the verbs contract.
+    unsafe {
+        let sges = payload::sges(list, count).map(Payload::Sges);
+        if !sges.is_ok_and(|sges| state(qp).try_stage(sges)) {
+            state(qp).stage(sges);
+        }
+    }
+}
+
+unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, start: *const u8, length: usize) {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn fully(qp: *mut ibv_qp_ex, start: *const u8, length: usize) {
+        // SAFETY: the verbs contract.
+        unsafe { state(qp).stage(payload::bytes(start, length).map(Payload::Inline)) };
+    }
+    // SAFETY: the verbs contract.
+    unsafe {
+        if !payload::bytes(start, length)
+            .is_ok_and(|bytes| state(qp).try_stage(Payload::Inline(bytes)))
+        {
+            fully(qp, start, length);
+        }
+    }
+}
+
+unsafe extern "C" fn set_inline_data_list(
+    qp: *mut ibv_qp_ex,
+    count: usize,
+    list: *const ibv_data_buf,
+) {
+    /// Far more than it takes to give each inline byte a piece of its own.
+    const MAX_PIECES: usize = 4096;
+    let mut joined = Joined::new();
+    // SAFETY: the verbs contract, and a wild count does not become a slice's length.
+    unsafe {
+        let bytes = match count {
+            0 => Ok(&[][..]),
+            1..=MAX_PIECES if !list.is_null() => joined.join(
+                slice::from_raw_parts(list, count)
+                    .iter()
+                    .map(|piece| (piece.addr, piece.length)),
+            ),
+            _ => Err(Refusal::Malformed(
+                "buf_list is null, or has more than 4096 pieces",
+            )),
+        };
+        state(qp).stage(bytes.map(Payload::Inline));
+    }
+}

@@ -1,0 +1,73 @@
+//! Completion queues, queue pairs and shared receive queues.
+
+use std::cell::UnsafeCell;
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use qedr_os_linux::raw::{self, Lock};
+use qedr_ring::Completion;
+
+use super::batch::Batch;
+use super::domain::Pd;
+use super::object::{Private, Use};
+use crate::libibverbs::sys::*;
+
+pub struct Cq {
+    pub raw: Arc<raw::Cq>,
+    pub session: Session,
+    pub _domain: Option<Use>,
+}
+
+impl Private for Cq {
+    type Public = ibv_cq_ex;
+    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(ibv_cq_ex, handle));
+}
+
+/// Polling from `ibv_start_poll` to `ibv_end_poll`.
+#[derive(Default)]
+pub struct Session {
+    pub lock: Lock<()>,
+    /// Only the thread that has the session touches it.
+    pub current: UnsafeCell<Completion>,
+}
+
+#[repr(C)] // What every post reads comes first.
+pub struct Qp {
+    pub is_xrc: bool,
+    pub raw: raw::Qp,
+    pub batch: Batch,
+    _domain: Option<Use>,
+}
+
+impl Private for Qp {
+    type Public = verbs_qp;
+    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(verbs_qp, ex.qp_base.handle));
+}
+
+impl Qp {
+    pub fn new(raw: raw::Qp, is_xrc: bool, domain: Option<&Pd>) -> Self {
+        Self {
+            is_xrc,
+            raw,
+            batch: Batch::default(),
+            _domain: domain.map(Pd::hold),
+        }
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        // A batch that was left open borrows the queue, so it must go first.
+        self.batch.0.get_mut().queue = None;
+    }
+}
+
+pub struct Srq {
+    pub raw: Arc<raw::Srq>,
+    pub _domain: Use,
+}
+
+impl Private for Srq {
+    type Public = ibv_srq;
+    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(ibv_srq, handle));
+}

@@ -1,0 +1,201 @@
+//! Completion queues, and the three ways to get at what is in them.
+
+use std::fmt::{self, Debug, Formatter};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use qedr_ring::{Arm, BadCqe};
+use qedr_uverbs_abi::CompEventDesc;
+
+use super::channel::{Channel, Deadline};
+use super::ledger;
+use crate::raw::{self, CqOptions, Threading};
+use crate::{Completion, Context, Error, EventSource, Result};
+
+/// A completion queue. It may be polled on one thread while its queue pairs post on others.
+///
+/// It may be dropped before them, after which their buffers come back only when they are destroyed.
+pub struct Cq {
+    handle: CqHandle,
+    /// Whether each doorbell of the ring asks for an event.
+    is_armed: bool,
+    channel: Channel,
+    source: EventSource,
+}
+
+/// Names a [`Cq`] for new queues, on a thread other than the one that polls it.
+#[derive(Clone)]
+pub struct CqHandle {
+    pub(crate) raw: Arc<raw::Cq>,
+    /// The `Cq` has been dropped. The queue's lock orders this with each queue pair's leaving.
+    is_abandoned: Arc<AtomicBool>,
+}
+
+impl CqHandle {
+    /// If no one is left to poll, gives the shared receives of destroyed queue pairs back to their queues.
+    pub(crate) fn return_orphans(&self) {
+        if self.is_abandoned.load(Relaxed) {
+            // After a failure they come back when their queue is destroyed.
+            let _ = self.raw.visit(|queue| {
+                // SAFETY: only `Srq`s attach, and they post through their ledgers. The lock is held.
+                queue.take_orphans(|id| unsafe { ledger::give_back(id) });
+            });
+        }
+    }
+}
+
+impl Context {
+    /// Creates a queue for at least `depth` completions.
+    pub fn create_cq(&self, depth: u32) -> Result<Cq> {
+        self.create_cq_on(depth, 0)
+    }
+
+    /// Creates a queue whose events come by the given interrupt `vector`.
+    pub fn create_cq_on(&self, depth: u32, vector: u32) -> Result<Cq> {
+        let context = self.shared();
+        let vectors = context.raw.completion_vectors();
+        if vector >= vectors {
+            let reason = format!("vector {vector} is not below the device's count of {vectors}");
+            return Err(Error::invalid("create a CQ", reason));
+        }
+        let channel = Channel::new(context.raw.create_completion_channel()?)?;
+        let (source, mut options) = context.new_source();
+        // SAFETY: polling and arming borrow the one `Cq` exclusively.
+        options.threading = unsafe { Threading::single() };
+        let events = CqOptions {
+            channel: Some(channel.as_fd()),
+            vector,
+        };
+        let raw = raw::Cq::create(&context.raw, depth, events, options)?;
+        raw.with(|queue| queue.report_orphans());
+        let is_abandoned = Arc::default();
+        Ok(Cq {
+            handle: CqHandle { raw, is_abandoned },
+            is_armed: false,
+            channel,
+            source,
+        })
+    }
+}
+
+impl Cq {
+    /// Completions that the queue holds.
+    pub fn depth(&self) -> u32 {
+        self.handle.raw.depth()
+    }
+
+    /// What names it in an [`Event`](crate::Event).
+    pub fn event_source(&self) -> EventSource {
+        self.source
+    }
+
+    /// A handle that another thread can create queues with.
+    pub fn handle(&self) -> CqHandle {
+        self.handle.clone()
+    }
+
+    /// The next completion, if one is waiting. It waits only while another thread is
+    /// adding a queue to this one or taking one off, and otherwise makes no system call.
+    ///
+    /// A bad CQE is reported once, and the next poll carries on behind it.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Result<Option<Completion>, BadCqe> {
+        let (cq, mut next) = (&*self.handle.raw, None);
+        if cq.is_empty() {
+            return Ok(None);
+        }
+        // One at a time: a completion that was kept for later could outlive its queue pair.
+        cq.poll(
+            1,
+            #[inline(always)]
+            |raw| {
+                // SAFETY: only `Qp` and `Srq` attach to this queue, and they post through their
+                // ledgers. The poll holds the lock, and gives each completion once.
+                let (id, buffers) = unsafe { ledger::redeem(&raw) };
+                next = Some(Completion { id, buffers, raw });
+            },
+        )?;
+        // A poll that only passed over stale CQEs leaves the caller still waiting.
+        if self.is_armed && next.is_some() {
+            std::hint::cold_path();
+            self.is_armed = false;
+            cq.with(|queue| queue.disarm());
+        }
+        Ok(next)
+    }
+
+    /// Like [`poll`](Self::poll), but after `None` the queue's
+    /// [descriptor](AsFd) becomes readable when a completion of the kind `on` arrives.
+    /// That promise ends when any call hands out a completion.
+    ///
+    /// This is the step for `poll(2)`, `epoll` or tokio's `AsyncFd`: call it
+    /// until it gives `None`, and then wait. It never blocks.
+    pub fn poll_or_arm(&mut self, on: Arm) -> Result<Option<Completion>> {
+        if let Some(completion) = self.poll()? {
+            return Ok(Some(completion));
+        }
+        // Old events would keep the descriptor readable.
+        while self.channel.read::<CompEventDesc>()?.is_some() {}
+        self.is_armed = true;
+        self.handle.raw.arm(on);
+        Ok(self.poll()?)
+    }
+
+    /// Sleeps until there is a completion. It is an error, `ETIMEDOUT`, if none
+    /// comes in time. `Duration::MAX` waits for ever.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
+        let deadline = Deadline::after(timeout);
+        loop {
+            if let Some(completion) = self.poll_or_arm(Arm::Any)? {
+                return Ok(completion);
+            }
+            self.channel.wait("wait for a completion", deadline)?;
+        }
+    }
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        self.handle.is_abandoned.store(true, Relaxed);
+        self.handle.return_orphans();
+    }
+}
+
+impl AsFd for Cq {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
+
+impl AsRawFd for Cq {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl AsRef<CqHandle> for Cq {
+    fn as_ref(&self) -> &CqHandle {
+        &self.handle
+    }
+}
+
+impl AsRef<Self> for CqHandle {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl Debug for Cq {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "Cq({})", self.handle.raw.handle())
+    }
+}
+
+impl Debug for CqHandle {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "CqHandle({})", self.raw.handle())
+    }
+}

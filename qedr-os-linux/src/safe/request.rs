@@ -1,0 +1,250 @@
+//! What is posted, and what comes back when it is refused.
+
+use std::fmt::{self, Display, Formatter};
+
+use qedr_ring::{Operation, Payload, PostError, SendRequest};
+
+use super::buffer::Extent;
+use super::ledger::Ledger;
+use crate::{Buffers, Error, raw};
+
+/// A request for a send queue. It gives a completion unless it is [`unsignaled`](Self::unsignaled).
+#[derive(Debug)]
+#[must_use]
+pub struct Request<'a> {
+    id: u64,
+    operation: Operation,
+    buffers: Buffers,
+    inline: Option<&'a [u8]>,
+    signaled: bool,
+    fenced: bool,
+    solicited: bool,
+    srq_number: u32,
+}
+
+impl<'a> Request<'a> {
+    /// A request on up to four buffers, whose completion will carry `id`. An
+    /// atomic takes one, whose first 8 bytes get the old value.
+    #[inline(always)]
+    pub fn new(id: u64, operation: Operation, buffers: impl Into<Buffers>) -> Self {
+        Self {
+            id,
+            operation,
+            buffers: buffers.into(),
+            inline: None,
+            signaled: true,
+            fenced: false,
+            solicited: false,
+            srq_number: 0,
+        }
+    }
+
+    /// A send or write of up to 256 bytes, which posting copies into the queue.
+    #[inline(always)]
+    pub fn inline(id: u64, operation: Operation, bytes: &'a [u8]) -> Self {
+        Self {
+            inline: Some(bytes),
+            ..Self::new(id, operation, Buffers::default())
+        }
+    }
+
+    /// Gives a completion only on failure. On success the request keeps its place
+    /// in the queue until a later one completes, and its buffers come back with that.
+    ///
+    /// So signal one before the queue fills. A queue that is full of unsignaled
+    /// requests takes no more, and its refusals are not [`is_full`](Rejected::is_full).
+    #[inline(always)]
+    pub fn unsignaled(self) -> Self {
+        Self {
+            signaled: false,
+            ..self
+        }
+    }
+
+    /// Starts only when earlier reads and atomics have finished.
+    #[inline(always)]
+    pub fn fenced(self) -> Self {
+        Self {
+            fenced: true,
+            ..self
+        }
+    }
+
+    /// Wakes a peer that waits for solicited completions.
+    #[inline(always)]
+    pub fn solicited(self) -> Self {
+        Self {
+            solicited: true,
+            ..self
+        }
+    }
+
+    /// Names the peer's shared receive queue, on an XRC sender.
+    #[inline(always)]
+    pub fn via_srq(self, number: u32) -> Self {
+        Self {
+            srq_number: number,
+            ..self
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `ledger` is the one that belongs to `queue`.
+    #[inline(always)]
+    pub(crate) unsafe fn stage(
+        self,
+        queue: Option<&mut raw::SendQueue>,
+        ledger: &mut Ledger,
+    ) -> Result<(), Rejected> {
+        let Self {
+            id,
+            operation,
+            buffers,
+            inline,
+            signaled,
+            fenced,
+            solicited,
+            srq_number,
+        } = self;
+        let Some(queue) = queue else {
+            std::hint::cold_path();
+            return Err(Rejected::new(Side::Send, (PostError::NoSuchQueue, buffers)));
+        };
+        let mut outstanding = 0;
+        let lent = ledger.lend(
+            id,
+            buffers,
+            Extent::Length,
+            #[inline(always)]
+            |raw_id, sges| {
+                let payload = match inline {
+                    Some(bytes) => Payload::Inline(bytes),
+                    None => Payload::Sges(sges),
+                };
+                let request = SendRequest::new(raw_id, operation, payload)
+                    .signaled(signaled)
+                    .fenced(fenced)
+                    .solicited(solicited)
+                    .to_srq(srq_number);
+                // SAFETY: the ledger keeps the buffers until the card has let go of them.
+                if unsafe { queue.try_stage(&request) } {
+                    return Ok(());
+                }
+                std::hint::cold_path();
+                // Counted first: another thread's poll may make room just after a refusal.
+                outstanding = queue.outstanding();
+                // SAFETY: as above. The copy keeps the quick path's request out of memory.
+                unsafe { stage_slowly(queue, &{ request }) }
+            },
+        );
+        if let Err(refusal) = lent {
+            let held = match refusal.0 {
+                PostError::QueueFull { depth } => Some(depth),
+                PostError::RingFull { .. } => Some(outstanding),
+                _ => None,
+            };
+            return Err(Rejected {
+                stuck_behind: held.filter(|&held| u64::from(held) <= ledger.unsignaled()),
+                ..Rejected::new(Side::Send, refusal)
+            });
+        }
+        if signaled {
+            ledger.note_signaled();
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+///
+/// As for [`SendQueue::stage`](qedr_ring::SendQueue::stage).
+#[inline(never)]
+unsafe fn stage_slowly(
+    queue: &mut raw::SendQueue,
+    request: &SendRequest<'_>,
+) -> Result<(), PostError> {
+    // SAFETY: passed on to the caller.
+    unsafe { queue.stage(request) }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Side {
+    Send,
+    Receive,
+}
+
+/// A request that was not posted, with its buffers. The queue is as it was.
+#[derive(Debug)]
+pub struct Rejected {
+    side: Side,
+    reason: PostError,
+    /// How many requests fill the queue, if none of them is signaled.
+    stuck_behind: Option<u32>,
+    buffers: Buffers,
+}
+
+impl Rejected {
+    #[inline(always)]
+    pub(crate) fn new(side: Side, (reason, buffers): (PostError, Buffers)) -> Self {
+        Self {
+            side,
+            reason,
+            stuck_behind: None,
+            buffers,
+        }
+    }
+
+    /// Why the queue refused it.
+    #[inline]
+    pub fn reason(&self) -> PostError {
+        self.reason
+    }
+
+    /// Whether the same request can succeed once earlier ones have been committed and polled.
+    ///
+    /// Unlike the [reason](Self::reason)'s method, it is false for a queue that
+    /// is full of [unsignaled](Request::unsignaled) requests, which no poll will empty.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.reason.is_full() && self.stuck_behind.is_none()
+    }
+
+    /// The request's buffers, untouched.
+    #[inline]
+    pub fn into_buffers(self) -> Buffers {
+        self.buffers
+    }
+
+    fn to_error(&self) -> Error {
+        let operation = match self.side {
+            Side::Send => "post a request",
+            Side::Receive => "post a receive",
+        };
+        match self.stuck_behind {
+            Some(count) => Error::refused(
+                operation,
+                libc::ENOMEM,
+                format_args!(
+                    "{count} unsignaled requests fill the queue, so no completion will make room"
+                ),
+            ),
+            None if self.reason.is_full() => Error::refused(operation, libc::ENOMEM, self.reason),
+            None => Error::invalid(operation, self.reason),
+        }
+    }
+}
+
+impl Display for Rejected {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.to_error().fmt(f)
+    }
+}
+
+impl std::error::Error for Rejected {}
+
+impl From<Rejected> for Error {
+    fn from(rejected: Rejected) -> Self {
+        rejected.to_error()
+    }
+}
