@@ -1,5 +1,5 @@
 # Checks on the source that rustfmt and clippy do not make.
-LAYERED_CRATES = qedr-os-linux/provider $(or $(wildcard qedr-stand-in),qedr-cli) qedr-model
+LAYERED_CRATES := qedr-os-linux/provider qedr-stand-in qedr-model
 
 .PHONY: circles
 # Prints the files that import one another in a circle, and fails on a circle of more than three.
