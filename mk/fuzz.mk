@@ -2,26 +2,26 @@
 FUZZ_SECONDS ?= 20
 # cargo-fuzz needs a nightly compiler for its sanitizer.
 FUZZ_TOOLCHAIN ?= nightly
-FUZZ_CRATES ?= $(patsubst %/Cargo.toml,%,$(wildcard fuzz/*/Cargo.toml))
+# The targets to run, by name or as these groups in FUZZ_CRATES. The default is all of them.
+FUZZ_TARGETS ?= $(foreach group,$(FUZZ_CRATES:%/=%),$(or $($(group)),$(error No group of targets is named $(group))))
+fuzz/cli := decode
+fuzz/model := packets wqes
+fuzz/ring := cqe_bytes sequences
 # -len_control=0 tries long inputs from the start; an input that takes 20 s is a hang.
 FUZZ_FLAGS ?= -len_control=0 -timeout=20 -print_final_stats=1
 
 cargo_fuzz = $(CARGO) +$(FUZZ_TOOLCHAIN) fuzz
 
-# Runs every target of every crate under fuzz/, and stops at the first finding.
+# Stops at the first finding.
 .PHONY: fuzz
 fuzz:
 	@rustup run $(FUZZ_TOOLCHAIN) rustc --version >/dev/null || \
 		rustup toolchain install --profile minimal $(FUZZ_TOOLCHAIN)
 	@$(cargo_fuzz) --version >/dev/null 2>&1 || \
 		{ echo "Installing cargo-fuzz"; $(CARGO) install --locked cargo-fuzz; }
-	@set -e; for crate in $(FUZZ_CRATES); do \
-		targets=$$($(cargo_fuzz) list --fuzz-dir $$crate); \
-		for target in $$targets; do \
-			echo "Fuzzing $$crate $$target for $(FUZZ_SECONDS) s"; \
-			$(cargo_fuzz) run --fuzz-dir $$crate --target-dir target/fuzz $$target -- \
-				-max_total_time=$(FUZZ_SECONDS) $(FUZZ_FLAGS); \
-		done; \
+	@set -e; targets="$(or $(FUZZ_TARGETS),$$($(cargo_fuzz) list))"; for target in $$targets; do \
+		echo "Fuzzing $$target for $(FUZZ_SECONDS) s"; \
+		$(cargo_fuzz) run --target-dir target/fuzz $$target -- -max_total_time=$(FUZZ_SECONDS) $(FUZZ_FLAGS); \
 	done
 
 # Tries every interleaving of the handovers between posting and polling threads.

@@ -58,4 +58,4 @@ test-install: deb
 # Packs every crate that is published. PACKAGE_FLAGS= builds each from its package too.
 PACKAGE_FLAGS ?= --no-verify
 package:
-	$(CARGO) package --locked --allow-dirty --workspace --exclude qedr-tests --exclude qedr-vm-card $(PACKAGE_FLAGS)
+	$(CARGO) package --locked --allow-dirty --workspace --exclude qedr-tests --exclude qedr-vm-card --exclude '*-rig' $(PACKAGE_FLAGS)

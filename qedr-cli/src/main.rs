@@ -1,6 +1,5 @@
 //! The `qedr` command.
 
-mod decode;
 mod demo;
 mod info;
 mod run;
@@ -9,6 +8,7 @@ mod selftest;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use qedr_cli::decode;
 use qedr_stand_in::report;
 
 /// Tools for the Rust driver of QLogic and Marvell FastLinQ RDMA cards

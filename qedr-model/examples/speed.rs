@@ -1,13 +1,10 @@
 //! Measures two cards on one core, beside `memcpy`. The time includes a small driver's posting and
 //! polling, and the checker at its default level.
 
-#[path = "../tests/card/rig/mod.rs"]
-mod rig;
-
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use rig::*;
+use qedr_model_rig::*;
 
 const LARGE: usize = 64 << 10;
 const SMALL: usize = 64;

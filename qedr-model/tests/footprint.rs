@@ -1,12 +1,9 @@
 //! A message of any size passes through the cards without their heap growing.
 
-#[path = "card/rig/mod.rs"]
-mod rig;
-
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use rig::*;
+use qedr_model_rig::*;
 
 const GIBIBYTE: u32 = 1 << 30;
 /// Where the large region lies on the bus.

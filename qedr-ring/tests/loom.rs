@@ -5,14 +5,10 @@
 
 #![cfg(loom)]
 
-#[expect(dead_code, reason = "the other tests use the rest")]
-mod support;
-
 use loom::thread;
 use qedr_ring::{BadCqe, PostError, QpHandle, SrqIdentity, SrqShape};
-
-use support::cqe::Cqe;
-use support::rig::{Cq, Rig, Srq};
+use qedr_ring_rig::cqe::Cqe;
+use qedr_ring_rig::rig::{Cq, Rig, Srq};
 
 /// Loom's threads need `'static` data, and its types must be made anew for each interleaving.
 fn model(test: fn(&'static Rig)) {

@@ -1,6 +1,6 @@
 //! `qedr decode`: explains the bytes of a queue or doorbell.
 
-mod input;
+pub mod input;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};

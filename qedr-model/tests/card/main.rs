@@ -10,7 +10,8 @@ mod faults;
 mod memory;
 mod recovery;
 mod requests;
-mod rig;
 mod simulation;
 mod windows;
 mod wireshark;
+
+use qedr_model_rig as rig;

@@ -2,9 +2,6 @@
 
 #![cfg(not(loom))]
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod bad_cqes;
 mod completions;
 mod cq;
@@ -20,6 +17,7 @@ mod threads;
 mod wqes;
 
 use qedr_ring::{Protocol, Remote, SendShape, Sge};
+use qedr_ring_rig as support;
 
 use crate::support::wire::{Kind, Work};
 

@@ -2,8 +2,8 @@
 
 use super::dice::Dice;
 use super::{Card, Receiving, World, XRC_CQ, XRC_NUMBER};
-use crate::support::cqe::{self, Cqe};
-use crate::support::rig::Layout;
+use crate::cqe::{self, Cqe};
+use crate::rig::Layout;
 
 /// Fills in what a receive's CQE says about its message.
 fn describe(cqe: Cqe, dice: &mut Dice<'_>) -> Cqe {

@@ -2,7 +2,7 @@
 
 use qedr_ring::{Remote, Sge};
 
-use crate::support::wire::{Kind, Work};
+use crate::wire::{Kind, Work};
 
 /// Once the bytes run out, every choice is the first.
 pub struct Dice<'a>(pub &'a [u8]);

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use qedr_ring::{Completion, Failure, Opcode, PostError};
 
-use crate::support::bus::{ELEMENT, Memory};
-use crate::support::cqe::{self, Cqe};
-use crate::support::rig::QP_NUMBER;
+use crate::bus::{ELEMENT, Memory};
+use crate::cqe::{self, Cqe};
+use crate::rig::QP_NUMBER;
 
 /// A completion as plain fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,10 +6,10 @@ use qedr_ring::{Arm, Key, QpHandle};
 
 use super::lists::{Done, Step};
 use super::{Receiving, World, XRC_CQ, XRC_NUMBER};
-use crate::support::bus::Event;
-use crate::support::cqe::{self, Cqe, Type};
-use crate::support::rig::{Cq, Layout};
-use crate::support::wire;
+use crate::bus::Event;
+use crate::cqe::{self, Cqe, Type};
+use crate::rig::{Cq, Layout};
+use crate::wire;
 
 fn bits(key: Key) -> u32 {
     QpHandle::new(Some(key), None).to_bits() as u32

@@ -6,9 +6,9 @@ use qedr_ring::{
 
 use super::dice::Dice;
 use super::lists::{Request, SharedList, WorkList};
-use crate::support::bus::Event;
-use crate::support::rig::{Cq, Layout, Rig, Rq, Sq, Srq};
-use crate::support::wire::{self, Kind, Work};
+use crate::bus::Event;
+use crate::rig::{Cq, Layout, Rig, Rq, Sq, Srq};
+use crate::wire::{self, Kind, Work};
 
 const MAX_SGES: usize = 4;
 const LEGACY_LIMIT: u32 = 8192;

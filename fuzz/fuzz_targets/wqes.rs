@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
+use qedr_fuzz::{Bench, Request, Transport, mutate};
 use qedr_model::explain::{Layout, explain};
-use qedr_model_fuzz::rig::*;
-use qedr_model_fuzz::{Bench, Request, Transport, mutate};
+use qedr_model_rig::*;
 
 const MAX_ACTIONS: usize = 100;
 

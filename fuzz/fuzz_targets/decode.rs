@@ -1,10 +1,7 @@
 //! `qedr decode` survives any file, and reads any bytes back from each kind of dump.
 #![no_main]
 
-#[path = "../../../qedr-cli/src/decode/input/mod.rs"]
-mod input;
-
-use input::{FirstColumn, GroupOrder, Hints, Radix};
+use qedr_cli::decode::input::{self, FirstColumn, GroupOrder, Hints, Radix};
 use qedr_model::explain::{Layout, explain};
 
 const LAYOUTS: [Layout; 6] = [

@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use qedr_model_fuzz::rig::*;
-use qedr_model_fuzz::{Bench, Request, Transport, mutate};
+use qedr_fuzz::{Bench, Request, Transport, mutate};
+use qedr_model_rig::*;
 
 const MAX_ACTIONS: usize = 100;
 

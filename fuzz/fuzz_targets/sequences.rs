@@ -3,11 +3,7 @@
 
 #![no_main]
 
-#[expect(dead_code, reason = "the tests use the rest")]
-#[path = "../../../qedr-ring/tests/support/mod.rs"]
-mod support;
-
-use support::reference::{Card, play};
+use qedr_ring_rig::reference::{Card, play};
 
 libfuzzer_sys::fuzz_target!(|script: &[u8]| {
     assert_eq!(play(script, Card::Sound, 0).bad_cqes, 0);

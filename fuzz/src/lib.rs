@@ -1,12 +1,9 @@
 //! What the model's fuzz targets share.
 
-#[path = "../../../qedr-model/tests/card/rig/mod.rs"]
-pub mod rig;
-
 use std::ops::Range;
 
 use arbitrary::Arbitrary;
-use rig::*;
+use qedr_model_rig::*;
 
 const REGION_SIZE: usize = 3000;
 const MEMORY_SIZE: usize = 40 * PAGE;

@@ -1,6 +1,10 @@
 //! Two cards, connected. The tests, the speed example and the fuzz targets share this.
 
-#![allow(dead_code, unused_imports, reason = "each user needs a different part")]
+#![allow(
+    missing_docs,
+    clippy::new_without_default,
+    reason = "only tests use it"
+)]
 
 mod node;
 mod wqe;
