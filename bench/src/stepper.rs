@@ -56,7 +56,7 @@ unsafe extern "C" fn on_fault(_: c_int, info: *mut libc::siginfo_t, _: *mut c_vo
         .wrapping_sub(PAGE.load(Relaxed))
         >= PAGE_SIZE
     {
-        std::process::abort();
+        std::process::discard();
     }
     DOORBELL_STORES.fetch_add(1, Relaxed);
     open_page(true);

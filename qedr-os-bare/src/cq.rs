@@ -6,7 +6,7 @@ use core::task::{Context, Poll};
 
 use qedr_hsi::doorbell_offset;
 use qedr_ring::{
-    Arm, BadCqe, Completion, CompletionQueue, CqShape, Doorbell, Entry, Key, SetupError,
+    Arm, BadCqe, Completion, CompletionQueue, CqShape, Doorbell, Entry, SeatId, SetupError,
 };
 
 use crate::control::CqCommand;
@@ -233,17 +233,17 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
     }
 
     pub(crate) fn reserve(&mut self) -> Result<Seat<'a>, SetupError> {
-        let key = self.queue.reserve()?;
+        let id = self.queue.reserve()?;
         Ok(Seat {
-            key,
+            id,
             cq: self.users.add(),
         })
     }
 }
 
-/// A queue's place on a completion queue.
+/// A queue's seat on a completion queue.
 pub(crate) struct Seat<'a> {
-    pub(crate) key: Key,
+    pub(crate) id: SeatId,
     cq: Use<'a>,
 }
 
@@ -270,8 +270,8 @@ impl Seat<'_> {
         for seat in seats.iter_mut().filter_map(Option::take) {
             if let Some(cq) = cqs.iter_mut().find(|cq| seat.is_on(cq)) {
                 cq.note_notification();
-                // The key came from this queue and is freed only here, so this cannot fail.
-                let _ = cq.queue.detach(seat.key);
+                // The seat came from this queue and is freed only here, so this cannot fail.
+                let _ = cq.queue.detach(seat.id);
                 seat.cq.end();
             }
         }

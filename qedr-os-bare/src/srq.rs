@@ -2,7 +2,7 @@
 
 use core::mem::ManuallyDrop;
 
-use qedr_ring::{Key, PostError, Sge, SharedReceiveQueue, SrqIdentity, SrqShape};
+use qedr_ring::{PostError, SeatId, Sge, SharedReceiveQueue, SrqIdentity, SrqShape};
 
 use crate::control::SrqCommand;
 use crate::cq::Seat;
@@ -153,14 +153,14 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
         for (seat, cq) in holdings.seats.iter_mut().zip(cqs.iter_mut()) {
             *seat = Some(cq.reserve()?);
         }
-        let mut keys = holdings
+        let mut ids = holdings
             .seats
             .iter()
             .flatten()
-            .map(|seat| seat.key)
+            .map(|seat| seat.id)
             .peekable();
-        let identity = match (keys.peek().ok_or(Error::WrongCq)?, xrc_number) {
-            (&key, Some(number)) => SrqIdentity::xrc(key, number),
+        let identity = match (ids.peek().ok_or(Error::WrongCq)?, xrc_number) {
+            (&id, Some(number)) => SrqIdentity::xrc(id, number),
             (_, None) => SrqIdentity::basic(device.next_serial()),
         };
         // SAFETY: the holdings are freed only with the posting half, and after the seats are left.
@@ -168,8 +168,8 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
             unsafe { (holdings.memory.lend(), holdings.producers.lend()) };
         let hal = device.hal.clone();
         let mut queue = SharedReceiveQueue::new(hal, pages, producers, shadow, shape, identity)?;
-        for (key, cq) in keys.zip(cqs) {
-            cq.queue.attach_srq(key, queue.completer())?;
+        for (id, cq) in ids.zip(cqs) {
+            cq.queue.attach_srq(id, queue.completer())?;
         }
         Ok(queue)
     }
@@ -245,8 +245,8 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
         unsafe { self.stage(id, sges) }.map(|()| self.publish())
     }
 
-    /// The key under which a reliable connection finds this queue on `cq`.
-    pub(crate) fn key_on(&self, cq: &Cq<'_, C>) -> Result<Key, Error<C::Error>> {
+    /// The seat in which a reliable connection finds this queue on `cq`.
+    pub(crate) fn seat_on(&self, cq: &Cq<'_, C>) -> Result<SeatId, Error<C::Error>> {
         let seat = self
             .holdings
             .seats
@@ -254,7 +254,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
             .flatten()
             .find(|seat| seat.is_on(cq));
         seat.filter(|_| !self.is_xrc)
-            .map(|seat| seat.key)
+            .map(|seat| seat.id)
             .ok_or(Error::WrongCq)
     }
 

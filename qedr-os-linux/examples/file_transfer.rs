@@ -81,7 +81,7 @@ fn receive<T: FromBytes + IntoBytes>(stream: &mut TcpStream) -> Result<T> {
 fn serve(path: &Path, pd: &Pd, connect: impl FnOnce() -> Result<TcpStream>) -> Result<Offer> {
     let contents =
         std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut memory = pd.expose(contents.len().max(1), Access::READ)?;
+    let mut memory = pd.expose(contents.len().max(1), Access::REMOTE_READ)?;
     memory.write_at(0, &contents)?;
     let offer = Offer {
         address: memory.remote().address.into(),
@@ -118,7 +118,7 @@ fn fetch(path: &Path, offer: &Offer, pd: &Pd, qp: &mut Qp, cq: &mut Cq) -> Resul
             };
             batch.push(Request::new(offset, Operation::read(from), buffer))?;
         }
-        batch.commit();
+        batch.publish();
 
         let completion = cq.wait(PATIENCE)?;
         completion.result()?;

@@ -51,7 +51,7 @@ fn main() -> Result<()> {
             .transpose()?,
     )?;
     let pd = context.create_pd()?;
-    let memory = pd.expose(WORDS as usize * size_of::<u64>(), Access::WRITE)?;
+    let memory = pd.expose(WORDS as usize * size_of::<u64>(), Access::REMOTE_WRITE)?;
     let mut far = pd.qp(&context.create_cq(1)?).create()?;
 
     // SAFETY: it is used only to make new queues.

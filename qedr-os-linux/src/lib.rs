@@ -26,7 +26,7 @@
 //! # Who holds a buffer
 //!
 //! A [`Buffer`] moves into its request, and comes back in exactly one of these:
-//! a [`Completion`], a [`Rejected`], an [aborted](SendBatch::abort) batch, or
+//! a [`Completion`], a [`Rejected`], an [discarded](SendBatch::discard) batch, or
 //! the destruction of its [`Qp`](Qp::destroy) or [`Srq`](Srq::destroy). Memory
 //! that peers reach is [`ExposedMemory`], which has no slices. So safe code
 //! cannot touch or free memory while the card uses it, even with `mem::forget`.
@@ -48,6 +48,8 @@ mod sync;
 
 pub use error::{Error, Result};
 pub use qedr_ring::hsi::{RequesterStatus, ResponderStatus};
-pub use qedr_ring::{Arm, BadCqe, Failure, Opcode, Operation, PostError, Protocol, Remote};
+pub use qedr_ring::{
+    Access, Arm, BadCqe, Failure, Mtu, Opcode, Operation, PostError, Protocol, Remote,
+};
 pub use raw::Capacity;
 pub use safe::*;

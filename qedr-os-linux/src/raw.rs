@@ -12,8 +12,8 @@ mod hal;
 mod lock;
 mod memory;
 mod object;
-mod place;
 mod qp;
+mod seat;
 mod srq;
 mod uverbs;
 
@@ -26,7 +26,11 @@ pub use object::Options;
 pub use qedr_ring as ring;
 pub use qedr_uverbs_abi as abi;
 pub use qp::{Capacity, Qp, QpKind, Receiver, Sender};
-pub use srq::{Srq, XrcTarget};
+pub use srq::{Srq, XrcBinding};
+
+/// The former name of [`XrcBinding`]. An XRC target is a kind of queue pair.
+#[deprecated(note = "it is now `XrcBinding`")]
+pub type XrcTarget<'a> = XrcBinding<'a>;
 
 /// A send queue under Linux.
 pub type SendQueue = qedr_ring::SendQueue<'static, LinuxHal>;

@@ -7,7 +7,7 @@ mod table;
 mod watch;
 
 use self::reader::Reader;
-pub use self::table::{Entry, Key, QpHandle, Table};
+pub use self::table::{Entry, QpHandle, SeatId, Table};
 use self::table::{Registry, Role};
 pub use self::watch::CqWatch;
 use crate::{
@@ -107,18 +107,18 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.reader.ring_doorbell();
     }
 
-    /// Sets a place aside for a queue that is about to be created. An `attach`
-    /// method fills it; given any other key, that fails and drops the completer.
-    pub fn reserve(&mut self) -> Result<Key, SetupError> {
-        let key = self.registry.reserve().ok_or(SetupError::TableFull)?;
-        if let Some(entry) = self.registry.starting_over(key) {
-            // A CQE that still waits could carry a key that is about to come round again.
+    /// Sets a seat aside for a queue that is about to be created. An `attach`
+    /// method fills it; given any other seat, that fails and drops the completer.
+    pub fn reserve(&mut self) -> Result<SeatId, SetupError> {
+        let seat = self.registry.reserve().ok_or(SetupError::TableFull)?;
+        if let Some(entry) = self.registry.starting_over(seat) {
+            // A CQE that still waits could carry a seat that is about to come round again.
             entry.start_at(self.reader.end());
         }
-        Ok(key)
+        Ok(seat)
     }
 
-    /// Serves a queue pair's send queue, under the send key of its `handle`.
+    /// Serves a queue pair's send queue, under the send seat of its `handle`.
     pub fn attach_send(
         &mut self,
         handle: QpHandle,
@@ -128,7 +128,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.attach_qp(handle.send(), handle, qp_number, Role::Send(completer))
     }
 
-    /// Serves a queue pair's receive queue, under the receive key of its `handle`.
+    /// Serves a queue pair's receive queue, under the receive seat of its `handle`.
     pub fn attach_receive(
         &mut self,
         handle: QpHandle,
@@ -148,7 +148,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         &mut self,
         handle: QpHandle,
         qp_number: u32,
-        srq: Key,
+        srq: SeatId,
     ) -> Result<(), SetupError> {
         self.registry
             .find_srq(srq.bits())
@@ -158,20 +158,26 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
 
     /// Serves a shared receive queue. Leave it attached until it is destroyed, so
     /// that a late CQE of a destroyed queue pair can still give its slot back.
-    pub fn attach_srq(&mut self, key: Key, completer: SrqCompleter<'a>) -> Result<(), SetupError> {
-        self.registry.fill_srq(key, completer)?;
+    pub fn attach_srq(
+        &mut self,
+        seat: SeatId,
+        completer: SrqCompleter<'a>,
+    ) -> Result<(), SetupError> {
+        self.registry.fill_srq(seat, completer)?;
         self.count_spare();
         Ok(())
     }
 
     fn attach_qp(
         &mut self,
-        key: Option<Key>,
+        seat: Option<SeatId>,
         handle: QpHandle,
         qp_number: u32,
         role: Role<'a>,
     ) -> Result<(), SetupError> {
-        let entry = self.registry.fill(key.ok_or(SetupError::WrongKey)?, role)?;
+        let entry = self
+            .registry
+            .fill(seat.ok_or(SetupError::WrongKey)?, role)?;
         entry.set_handle(handle.to_bits());
         if entry.valid_from <= self.reader.position() {
             entry.current_handle = entry.handle;
@@ -181,11 +187,11 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         Ok(())
     }
 
-    /// Frees a key, once the card has destroyed its queue. The queue's waiting CQEs
+    /// Frees a seat, once the card has destroyed its queue. The queue's waiting CQEs
     /// are taken out of the ring, and any still to come are passed over in silence.
     /// For those of shared receives, see [`report_orphans`](Self::report_orphans).
-    pub fn detach(&mut self, key: Key) -> Result<(), SetupError> {
-        self.registry.free(key)?;
+    pub fn detach(&mut self, seat: SeatId) -> Result<(), SetupError> {
+        self.registry.free(seat)?;
         self.remove_stale();
         self.count_spare();
         Ok(())
@@ -193,9 +199,9 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
 
     pub(crate) fn send_completer(
         &mut self,
-        key: Key,
+        seat: SeatId,
     ) -> Result<&mut SendCompleter<'a>, SetupError> {
-        match self.registry.find(key.bits()) {
+        match self.registry.find(seat.bits()) {
             Some(Entry {
                 role: Role::Send(completer),
                 ..
@@ -206,9 +212,9 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
 
     pub(crate) fn receive_completer(
         &mut self,
-        key: Key,
+        seat: SeatId,
     ) -> Result<&mut ReceiveCompleter<'a>, SetupError> {
-        match self.registry.find(key.bits()) {
+        match self.registry.find(seat.bits()) {
             Some(Entry {
                 role: Role::Receive(completer),
                 ..

@@ -66,7 +66,7 @@ pub enum SetupError {
     },
     /// The completion queue's table has no free entry.
     TableFull,
-    /// The key is not this completion queue's, or is not for this queue.
+    /// The [seat](crate::SeatId) is not this completion queue's, or is not for this queue.
     WrongKey,
 }
 
@@ -120,9 +120,7 @@ impl Display for SetupError {
                 )
             }
             Self::TableFull => f.write_str("the completion queue's table of queues is full"),
-            Self::WrongKey => {
-                f.write_str("the key does not name this queue on this completion queue")
-            }
+            Self::WrongKey => f.write_str("the seat is not this queue's on this completion queue"),
         }
     }
 }

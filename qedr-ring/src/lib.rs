@@ -9,8 +9,8 @@
 //!
 //! 1. Work out sizes with [`SendShape`] and [`ReceiveShape`], and allocate
 //!    that many [`Pages`] and shadow words.
-//! 2. [Reserve](CompletionQueue::reserve) a [`Key`] for each queue on its
-//!    completion queue. The two keys make the [`QpHandle`].
+//! 2. [Reserve](CompletionQueue::reserve) a [seat](SeatId) for each queue on its
+//!    completion queue. The two seats make the [`QpHandle`].
 //! 3. Create the queue pair on the card, with the pages and the handle.
 //! 4. [`SendQueue::new`] and [`ReceiveQueue::new`] each give a posting half and
 //!    a completing half. [Attach](CompletionQueue::attach_send) the completing
@@ -38,6 +38,7 @@
     )
 )]
 
+mod access;
 pub mod barrier;
 mod chain;
 mod completion;
@@ -53,10 +54,12 @@ mod shadow;
 mod shape;
 mod srq;
 mod sync;
+mod terms;
 mod work_queue;
 
+pub use access::Access;
 pub use completion::{Completion, Failure, Opcode};
-pub use cq::{Arm, CompletionQueue, CqWatch, Entry, Key, QpHandle, Table};
+pub use cq::{Arm, CompletionQueue, CqWatch, Entry, QpHandle, SeatId, Table};
 pub use doorbell::{Doorbell, DoorbellRecord};
 pub use error::{BadCqe, PostError, Resource, SetupError};
 pub use hal::{ContiguousPages, Hal, Pages, ScatteredPages};
@@ -66,4 +69,9 @@ pub use request::{FastRegistration, KeyRequest, Operation, Payload, Remote, Send
 pub use send::{Dpm, SendCompleter, SendConfig, SendQueue, Simd};
 pub use shape::{CqShape, Protocol, ReceiveShape, SendShape, SrqShape};
 pub use srq::{SharedReceiveQueue, SrqCompleter, SrqIdentity};
+pub use terms::{Mtu, Term};
 pub use work_queue::QpState;
+
+/// The former name of [`SeatId`]. It has nothing to do with memory keys.
+#[deprecated(note = "it is now `SeatId`")]
+pub type Key = SeatId;

@@ -10,7 +10,7 @@ use crate::doorbell::check_offset;
 use crate::shadow::Consumer;
 use crate::work_queue::WorkQueue;
 use crate::{
-    BadCqe, Completion, CompletionQueue, Doorbell, Hal, Key, PostError, QpState, ReceiveShape,
+    BadCqe, Completion, CompletionQueue, Doorbell, Hal, PostError, QpState, ReceiveShape, SeatId,
     SetupError, Sge, Table,
 };
 
@@ -102,17 +102,17 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     }
 
     /// Follows the card to the reset state. Outstanding requests are forgotten,
-    /// and so are their completions on `cq`, where the queue has `key`.
+    /// and so are their completions on `cq`, where the queue has `seat`.
     ///
     /// iWARP firmware keeps its place in the ring, so there the requests stay.
     pub fn reset<T: Table<'a>>(
         &mut self,
         cq: &mut CompletionQueue<'a, H, T>,
-        key: Key,
+        seat: SeatId,
     ) -> Result<(), SetupError> {
         if !self.is_iwarp() {
-            self.queue.restart(&mut cq.receive_completer(key)?.0)?;
-            cq.note_reset(key)?;
+            self.queue.restart(&mut cq.receive_completer(seat)?.0)?;
+            cq.note_reset(seat)?;
         }
         self.set_state(QpState::Reset);
         Ok(())
@@ -205,7 +205,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     #[inline(always)]
     pub fn publish(&mut self) {
         if self.queue.staged() != self.queue.published() {
-            self.queue.commit();
+            self.queue.publish();
             self.ring(self.queue.staged());
         }
     }

@@ -147,6 +147,9 @@ impl Operation {
 }
 
 /// A request for a send queue that moves data.
+///
+/// As in verbs, it gives no completion unless it is [`signaled`](Self::signaled) or fails.
+/// The `Request` of the safe Linux API is the other way round.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 #[must_use]
@@ -195,9 +198,15 @@ impl<'a> SendRequest<'a> {
 
     /// Names the peer's shared receive queue, on an XRC queue pair.
     #[inline(always)]
-    pub const fn to_srq(mut self, number: u32) -> Self {
+    pub const fn via_srq(mut self, number: u32) -> Self {
         self.srq_number = number;
         self
+    }
+
+    /// The former name of [`via_srq`](Self::via_srq).
+    #[deprecated(note = "it is now `via_srq`")]
+    pub const fn to_srq(self, number: u32) -> Self {
+        self.via_srq(number)
     }
 }
 

@@ -18,7 +18,8 @@ use crate::chain::Path;
 use crate::dma::{ElementRing, ElementWriter};
 use crate::work_queue::WorkQueue;
 use crate::{
-    CompletionQueue, Hal, Key, Opcode, PostError, Protocol, QpState, SendRequest, SetupError, Table,
+    CompletionQueue, Hal, Opcode, PostError, Protocol, QpState, SeatId, SendRequest, SetupError,
+    Table,
 };
 
 /// What the driver remembers of a request besides its id.
@@ -122,17 +123,17 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     }
 
     /// Follows the card to the reset state. Outstanding requests are forgotten,
-    /// and so are their completions on `cq`, where the queue has `key`.
+    /// and so are their completions on `cq`, where the queue has `seat`.
     ///
     /// iWARP firmware keeps its place in the ring, so there the requests stay.
     pub fn reset<T: Table<'a>>(
         &mut self,
         cq: &mut CompletionQueue<'a, H, T>,
-        key: Key,
+        seat: SeatId,
     ) -> Result<(), SetupError> {
         if self.protocol == Protocol::Roce {
-            self.queue.restart(cq.send_completer(key)?.consumer())?;
-            cq.note_reset(key)?;
+            self.queue.restart(cq.send_completer(seat)?.consumer())?;
+            cq.note_reset(seat)?;
             self.quiet = 0;
             self.previous_size = 0;
         }
@@ -168,7 +169,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
             return;
         }
         let alone = end.wrapping_sub(self.queue.completed()) == 1;
-        self.queue.commit();
+        self.queue.publish();
         if !(alone && self.dpm.is_on() && self.dpm.push(&self.queue, first)) {
             self.queue.bell.ring(end);
         }

@@ -17,7 +17,7 @@ use qedr_hsi::{SrqHeader, SrqSge};
 use crate::chain::{Chain, Path};
 use crate::dma::{ElementRing, ProducerPage};
 use crate::sync::{AtomicU32, SharedRing};
-use crate::{Hal, Key, PostError, SetupError, Sge, SrqShape};
+use crate::{Hal, PostError, SeatId, SetupError, Sge, SrqShape};
 
 /// Elements before the SGEs.
 pub(crate) const HEADER_ELEMENTS: u32 = 1;
@@ -103,10 +103,10 @@ impl SrqIdentity {
         }
     }
 
-    /// An XRC queue that has `key` on its completion queue, and `number` on the card.
-    pub const fn xrc(key: Key, number: u16) -> Self {
+    /// An XRC queue that has `seat` on its completion queue, and `number` on the card.
+    pub const fn xrc(seat: SeatId, number: u16) -> Self {
         Self {
-            tag: key.bits(),
+            tag: seat.bits(),
             xrc_number: Some(number),
         }
     }
@@ -335,7 +335,7 @@ pub struct SrqCompleter<'a> {
     withheld: Load,
 }
 
-/// The part of an echoed id that names the queue. For XRC, it is the queue's key.
+/// The part of an echoed id that names the queue. For XRC, it is the queue's seat.
 #[inline(always)]
 pub(crate) fn tag_of(echo: u64) -> u32 {
     (echo >> u32::BITS) as u32

@@ -150,7 +150,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
     /// Lets the completing half see what is staged. This precedes the doorbell,
     /// since a CQE may follow that at once.
     #[inline(always)]
-    pub(crate) fn commit(&mut self) {
+    pub(crate) fn publish(&mut self) {
         self.shadow.publish(self.staged);
     }
 

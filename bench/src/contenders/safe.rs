@@ -50,7 +50,7 @@ impl Safe {
                         .unwrap();
                 }
                 batch.push(request(0, &mut self.pool)).unwrap();
-                batch.commit();
+                batch.publish();
             }
         }
     }
@@ -123,7 +123,7 @@ impl Contender for Safe {
             } else {
                 let mut batch = self.qps[0].receive_batch();
                 (0..list).for_each(|id| batch.push(id.into(), self.pool.pop().unwrap()).unwrap());
-                batch.commit();
+                batch.publish();
             }
         }
     }

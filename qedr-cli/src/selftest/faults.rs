@@ -47,7 +47,7 @@ pub fn flush(link: &mut Loopback) -> Result<String> {
 }
 
 pub fn not_ready(link: &mut Loopback) -> Result<String> {
-    link.route.rnr_retries = 1;
+    link.route.rnr_retry_count = 1;
     link.replace(
         link.pd.qp(&link.near_cq).create()?,
         link.pd.qp(&link.far_cq).create()?,
@@ -63,7 +63,7 @@ pub fn not_ready(link: &mut Loopback) -> Result<String> {
 }
 
 pub fn protection(link: &mut Loopback) -> Result<String> {
-    let memory = link.pd.expose(LENGTH, Access::READ)?;
+    let memory = link.pd.expose(LENGTH, Access::REMOTE_READ)?;
     link.near.post(Request::inline(
         0,
         Operation::write(memory.remote()),

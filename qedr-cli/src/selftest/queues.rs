@@ -29,8 +29,8 @@ pub fn batches(link: &mut Loopback) -> Result<String> {
                 request.unsignaled()
             })?;
         }
-        receives.commit();
-        sends.commit();
+        receives.publish();
+        sends.publish();
         sources.extend(succeeded(link.next_near()?, Opcode::Send)?.into_buffers());
         ensure!(
             sources.len() == EACH,
@@ -103,8 +103,8 @@ pub fn xrc(link: &mut Loopback) -> Result<String> {
     let create = || link.pd.create_xrc_srq(&domain, &link.far_cq, DEPTH, 1);
     let mut srqs = [create()?, create()?];
     link.replace(
-        link.pd.qp(&link.near_cq).create_xrc_sender()?,
-        domain.create_receiver()?,
+        link.pd.qp(&link.near_cq).create_xrc_initiator()?,
+        domain.create_target()?,
     )?;
     let messages = each_length(link, |link, bytes| {
         srqs.iter_mut()

@@ -55,7 +55,7 @@ impl Target {
     fn new(link: &Loopback, length: usize) -> Result<Self> {
         Ok(Self(link.pd.expose(
             length + 2 * MARGIN,
-            Access::READ | Access::WRITE,
+            Access::REMOTE_READ | Access::REMOTE_WRITE,
         )?))
     }
 
@@ -197,7 +197,7 @@ fn atomics(
     first: u64,
     steps: impl FnOnce(Remote) -> [(Operation, u64); 2],
 ) -> Result<()> {
-    let mut word = link.pd.expose(size_of::<u64>(), Access::ATOMIC)?;
+    let mut word = link.pd.expose(size_of::<u64>(), Access::REMOTE_ATOMIC)?;
     let mut before = first.to_ne_bytes();
     word.write_at(0, &before)?;
     for (operation, after) in steps(word.remote()) {

@@ -162,7 +162,7 @@ impl Request {
             .signaled(self.flags & QEDR_FLAG_SIGNALED != 0)
             .fenced(self.flags & QEDR_FLAG_FENCED != 0)
             .solicited(self.flags & QEDR_FLAG_SOLICITED != 0)
-            .to_srq(self.srq_number))
+            .via_srq(self.srq_number))
     }
 }
 

@@ -1,10 +1,10 @@
 //! Values that pass between a program and its control plane.
 
 use core::net::{IpAddr, Ipv6Addr};
-use core::ops::BitOr;
 
-use qedr_hsi::{AccessControl, RoceEvent};
-use qedr_ring::Dpm;
+use qedr_hsi::RoceEvent;
+pub use qedr_ring::Access;
+use qedr_ring::{Dpm, Mtu, Term};
 
 use crate::Error;
 
@@ -19,53 +19,6 @@ pub struct Pd(pub u16);
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 #[repr(transparent)]
 pub struct XrcDomain(pub u16);
-
-/// What a region or a connection allows. Combine rights with `|`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
-#[repr(transparent)]
-pub struct Access(u8);
-
-impl Access {
-    /// Local reads, which are always allowed.
-    pub const LOCAL_READ: Self = Self(0);
-    /// Receives, and the results of reads and atomics, may land there.
-    pub const LOCAL_WRITE: Self = Self(1);
-    /// The peer may write.
-    pub const REMOTE_WRITE: Self = Self(2);
-    /// The peer may read.
-    pub const REMOTE_READ: Self = Self(4);
-    /// The peer may run atomics.
-    pub const REMOTE_ATOMIC: Self = Self(8);
-    /// Every right.
-    pub const ALL: Self = Self(15);
-
-    /// Whether every right of `other` is among these.
-    pub const fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    /// The rights as verbs access flags.
-    pub const fn bits(self) -> u8 {
-        self.0
-    }
-
-    pub(crate) const fn to_control(self) -> AccessControl {
-        AccessControl::new()
-            .with_local_write(self.contains(Self::LOCAL_WRITE))
-            .with_remote_write(self.contains(Self::REMOTE_WRITE))
-            .with_remote_read(self.contains(Self::REMOTE_READ))
-            .with_atomic(self.contains(Self::REMOTE_ATOMIC))
-    }
-}
-
-impl BitOr for Access {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
 
 /// What a card can do on this machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,39 +94,29 @@ impl Connection {
             mtu: 1024,
             access: Access::ALL,
             max_reads: 16,
-            retry_count: 7,
-            rnr_retry_count: 7,
-            min_rnr_timer: 12,
-            hop_limit: 64,
+            retry_count: Term::MAX_RETRY_COUNT,
+            rnr_retry_count: Term::MAX_RETRY_COUNT,
+            min_rnr_timer: Term::DEFAULT_MIN_RNR_TIMER,
+            hop_limit: Term::DEFAULT_HOP_LIMIT,
             traffic_class: 0,
         }
     }
 
     /// The core driver would cut a value short in silence.
     pub(crate) fn check<E>(&self) -> Result<(), Error<E>> {
-        const MTUS: [u16; 5] = [256, 512, 1024, 2048, 4096];
-        if !MTUS.contains(&self.mtu) {
-            return Err(Error::BadConnection {
-                field: "mtu",
-                value: self.mtu.into(),
-            });
-        }
-        let widths = [
-            ("vlan", self.vlan.into(), 12),
-            ("peer_qp", self.peer_qp, 24),
-            ("send_psn", self.send_psn, 24),
-            ("receive_psn", self.receive_psn, 24),
-            ("retry_count", self.retry_count.into(), 3),
-            ("rnr_retry_count", self.rnr_retry_count.into(), 3),
-            ("min_rnr_timer", self.min_rnr_timer.into(), 5),
-        ];
-        match widths
-            .iter()
-            .find(|(_, value, bits)| value.wrapping_shr(*bits) != 0)
-        {
-            Some(&(field, value, _)) => Err(Error::BadConnection { field, value }),
-            None => Ok(()),
-        }
+        const MAX_VLAN: u32 = (1 << 12) - 1;
+        let refuse = |field, value| Error::BadConnection { field, value };
+        Mtu::from_bytes(self.mtu.into()).ok_or(refuse("mtu", self.mtu.into()))?;
+        Term::check(&[
+            Term::new("vlan", self.vlan.into(), MAX_VLAN),
+            Term::number("peer_qp", self.peer_qp),
+            Term::number("send_psn", self.send_psn),
+            Term::number("receive_psn", self.receive_psn),
+            Term::retries("retry_count", self.retry_count),
+            Term::retries("rnr_retry_count", self.rnr_retry_count),
+            Term::timer("min_rnr_timer", self.min_rnr_timer),
+        ])
+        .map_err(|term| refuse(term.name(), term.value()))
     }
 }
 

@@ -142,7 +142,7 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
     ) -> Result<Qp<'a, C>, Error<C::Error>> {
         cqs.iter().try_for_each(|cq| device.check_owns(cq.device))?;
         if let Some((srq, cq)) = self.srq.zip(cqs.last()) {
-            srq.key_on(cq)?;
+            srq.seat_on(cq)?;
         }
         let holdings = self.allocate(device)?;
         let mut seats = [None, None];
@@ -297,7 +297,7 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
             qp.queues.receive = Some(receive);
         }
         if let Some((srq, cq)) = self.srq.zip(cqs.last_mut()) {
-            let key = srq.key_on(cq)?;
+            let key = srq.seat_on(cq)?;
             cq.queue.attach_srq_user(handle, ids.number, key)?;
         }
         Ok(())
@@ -307,6 +307,6 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
 fn handle_of(seats: &[Option<Seat<'_>>; 2]) -> QpHandle {
     let [send, receive] = seats
         .each_ref()
-        .map(|seat| seat.as_ref().map(|seat| seat.key));
+        .map(|seat| seat.as_ref().map(|seat| seat.id));
     QpHandle::new(send, receive)
 }

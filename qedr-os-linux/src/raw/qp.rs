@@ -11,7 +11,7 @@ pub use self::create::{QpKind, Receiver, Sender};
 use super::context::RecordPage;
 use super::memory::Shadow;
 use super::object::KernelObject;
-use super::place::Place;
+use super::seat::Seat;
 use super::{Guard, Lock, ReceiveQueue, SendQueue, Srq};
 use crate::Result;
 
@@ -37,14 +37,14 @@ pub struct Capacity {
 #[repr(C)] // What every post reads comes first.
 struct Side<Q> {
     queue: Lock<Q>,
-    place: Place,
+    seat: Seat,
     shadow: Shadow,
     _record: Option<RecordPage>,
 }
 
 impl<Q> Drop for Side<Q> {
     fn drop(&mut self) {
-        if !self.place.leave() {
+        if !self.seat.leave() {
             self.shadow.leak();
         }
     }
@@ -52,7 +52,7 @@ impl<Q> Drop for Side<Q> {
 
 /// The receiving side of a queue pair that uses a shared receive queue.
 struct SharedSide {
-    place: Place,
+    seat: Seat,
     _srq: Arc<Srq>,
 }
 
@@ -177,14 +177,14 @@ impl Qp {
     /// Each side takes its queue's lock and then its completion queue's. Nothing
     /// takes them the other way round, or holds two completion queues at once.
     fn reset(&self) -> Result<()> {
-        if let Some(Side { queue, place, .. }) = &self.send {
-            queue.visit(|queue| place.visit(MODIFY, |cq, key| queue.reset(cq, key)))??;
+        if let Some(Side { queue, seat, .. }) = &self.send {
+            queue.visit(|queue| seat.visit(MODIFY, |cq, id| queue.reset(cq, id)))??;
         }
-        if let Some(Side { queue, place, .. }) = &self.receive {
-            queue.visit(|queue| place.visit(MODIFY, |cq, key| queue.reset(cq, key)))??;
+        if let Some(Side { queue, seat, .. }) = &self.receive {
+            queue.visit(|queue| seat.visit(MODIFY, |cq, id| queue.reset(cq, id)))??;
         }
-        if let Some(SharedSide { place, .. }) = &self.shared {
-            place.visit(MODIFY, |cq, key| cq.discard_pending(key))?;
+        if let Some(SharedSide { seat, .. }) = &self.shared {
+            seat.visit(MODIFY, |cq, id| cq.discard_pending(id))?;
         }
         Ok(())
     }
@@ -218,22 +218,22 @@ impl Qp {
         const OPERATION: &str = "destroy the QP";
         self.kernel.check_alive(OPERATION)?;
         let reported =
-            Place::leave_after(OPERATION, self.places(), || self.kernel.destroy(OPERATION))?;
+            Seat::leave_after(OPERATION, self.seats(), || self.kernel.destroy(OPERATION))?;
         Ok(reported.events_reported)
     }
 
     /// Whether no completion queue still serves it, after it has been destroyed.
     pub(crate) fn has_left(&self) -> bool {
-        self.places().all(Place::leave)
+        self.seats().all(Seat::leave)
     }
 
-    fn places(&self) -> impl Iterator<Item = &Place> + Clone {
-        let places = [
-            self.send.as_ref().map(|side| &side.place),
-            self.receive.as_ref().map(|side| &side.place),
-            self.shared.as_ref().map(|side| &side.place),
+    fn seats(&self) -> impl Iterator<Item = &Seat> + Clone {
+        let seats = [
+            self.send.as_ref().map(|side| &side.seat),
+            self.receive.as_ref().map(|side| &side.seat),
+            self.shared.as_ref().map(|side| &side.seat),
         ];
-        places.into_iter().flatten()
+        seats.into_iter().flatten()
     }
 }
 

@@ -2,33 +2,33 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use qedr_ring::{Key, SetupError, SrqIdentity, SrqShape};
+use qedr_ring::{SeatId, SetupError, SrqIdentity, SrqShape};
 use qedr_uverbs_abi::{self as abi, qedr, srq_attr, srq_type};
 
 use super::memory::Shadow;
 use super::object::KernelObject;
-use super::place::Place;
+use super::seat::Seat;
 use super::{Context, Cq, Guard, Lock, Options, RingPurpose, SharedReceiveQueue};
 use crate::{Error, Result};
 
 /// What an XRC shared receive queue has besides a protection domain.
 #[derive(Clone, Copy)]
-pub struct XrcTarget<'a> {
+pub struct XrcBinding<'a> {
     /// The handle of its XRC domain.
     pub domain: u32,
     /// The completion queue of its requests.
     pub cq: &'a Arc<Cq>,
 }
 
-/// A basic queue's places on the completion queues of its queue pairs. It keeps
+/// A basic queue's seats on the completion queues of its queue pairs. It keeps
 /// each for life, but does not keep those queues alive.
-type Places = Vec<(Weak<Cq>, Key)>;
+type Seats = Vec<(Weak<Cq>, SeatId)>;
 
 /// A shared receive queue.
 pub struct Srq {
     kernel: KernelObject<abi::DestroySrq>,
-    xrc_place: Option<Place>,
-    places: Mutex<Places>,
+    xrc_seat: Option<Seat>,
+    seats: Mutex<Seats>,
     queue: Lock<SharedReceiveQueue>,
     shadow: Shadow,
     shape: SrqShape,
@@ -42,7 +42,7 @@ impl Srq {
         pd_handle: u32,
         depth: u32,
         sges: u32,
-        xrc: Option<XrcTarget<'_>>,
+        xrc: Option<XrcBinding<'_>>,
         options: Options<'_>,
     ) -> Result<Arc<Self>> {
         Self::new(context, pd_handle, depth, sges, xrc, options).map(Arc::new)
@@ -54,7 +54,7 @@ impl Srq {
         pd_handle: u32,
         depth: u32,
         sges: u32,
-        xrc: Option<XrcTarget<'_>>,
+        xrc: Option<XrcBinding<'_>>,
         options: Options<'_>,
     ) -> Result<Self> {
         const OPERATION: &str = "create an SRQ";
@@ -77,8 +77,8 @@ impl Srq {
         };
         // SAFETY: the completing halves are attached last, and the drop detaches them or leaks this.
         let (shadow, words) = unsafe { Shadow::new(shape.shadow_words()) }?;
-        let xrc_place = xrc
-            .map(|xrc| Place::reserve(OPERATION, context, xrc.cq))
+        let xrc_seat = xrc
+            .map(|xrc| Seat::reserve(OPERATION, context, xrc.cq))
             .transpose()?;
 
         let (user_handle, max_wr, max_sge) = (options.event_tag, shape.depth(), shape.sges());
@@ -93,7 +93,7 @@ impl Srq {
                 };
                 context.call_driver(OPERATION, &request, &memory)?
             }
-            Some(XrcTarget { domain, cq }) => {
+            Some(XrcBinding { domain, cq }) => {
                 context.require_roce(OPERATION)?;
                 let request = abi::CreateXsrq {
                     user_handle,
@@ -114,21 +114,21 @@ impl Srq {
         };
         let kernel = KernelObject::new(context, destroy, [Some(&mut ring), Some(&mut producers)]);
 
-        let identity = match &xrc_place {
-            Some(place) => SrqIdentity::xrc(place.key, card.srq_id),
+        let identity = match &xrc_seat {
+            Some(seat) => SrqIdentity::xrc(seat.id, card.srq_id),
             None => SrqIdentity::basic(context.new_srq_serial()),
         };
         // SAFETY: the queue is stored with a hold on the context.
         let hal = unsafe { context.hal() };
         let mut queue = SharedReceiveQueue::new(hal, ring, producers, words, shape, identity)
             .map_err(refuse)?;
-        if let Some(place) = &xrc_place {
-            place.visit(OPERATION, |cq, key| cq.attach_srq(key, queue.completer()))?;
+        if let Some(seat) = &xrc_seat {
+            seat.visit(OPERATION, |cq, id| cq.attach_srq(id, queue.completer()))?;
         }
         Ok(Self {
             kernel,
-            xrc_place,
-            places: Mutex::default(),
+            xrc_seat,
+            seats: Mutex::default(),
             queue: Lock::new(queue, options.threading),
             shadow,
             shape,
@@ -148,7 +148,7 @@ impl Srq {
 
     /// Whether this is an XRC queue.
     pub fn is_xrc(&self) -> bool {
-        self.xrc_place.is_some()
+        self.xrc_seat.is_some()
     }
 
     /// The depth and the SGEs that the queue has room for.
@@ -198,7 +198,7 @@ impl Srq {
     pub fn destroy(&self) -> Result<u32> {
         const OPERATION: &str = "destroy the SRQ";
         self.kernel.check_alive(OPERATION)?;
-        let reported = Place::leave_after(OPERATION, self.xrc_place.iter(), || {
+        let reported = Seat::leave_after(OPERATION, self.xrc_seat.iter(), || {
             self.kernel.destroy(OPERATION)
         })?;
         self.has_left();
@@ -207,25 +207,25 @@ impl Srq {
 
     /// Leaves every completion queue, after it has been destroyed, and says whether that is done.
     pub(crate) fn has_left(&self) -> bool {
-        let mut places = self.places();
-        places.retain(|(cq, key)| {
+        let mut seats = self.seats();
+        seats.retain(|(cq, id)| {
             cq.upgrade()
-                .is_some_and(|cq| cq.visit(|cq| cq.detach(*key)).is_err())
+                .is_some_and(|cq| cq.visit(|cq| cq.detach(*id)).is_err())
         });
-        places.is_empty() && self.xrc_place.iter().all(Place::leave)
+        seats.is_empty() && self.xrc_seat.iter().all(Seat::leave)
     }
 
-    fn places(&self) -> MutexGuard<'_, Places> {
-        self.places.lock().unwrap_or_else(PoisonError::into_inner)
+    fn seats(&self) -> MutexGuard<'_, Seats> {
+        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The queue's key on `cq`, where it is attached now if it was not before.
-    pub(super) fn key_on(
+    /// The queue's seat on `cq`, where it is attached now if it was not before.
+    pub(super) fn seat_on(
         &self,
         operation: &'static str,
         context: &Arc<Context>,
         cq: &Arc<Cq>,
-    ) -> Result<Key> {
+    ) -> Result<SeatId> {
         self.kernel.check_context(operation, context)?;
         if self.is_xrc() {
             return Err(Error::refused(
@@ -234,31 +234,31 @@ impl Srq {
                 "an XRC SRQ serves no RC queue pair",
             ));
         }
-        let mut places = self.places();
-        if let Some((_, key)) = places
+        let mut seats = self.seats();
+        if let Some((_, id)) = seats
             .iter()
             .find(|(known, _)| known.as_ptr() == Arc::as_ptr(cq))
         {
-            return Ok(*key);
+            return Ok(*id);
         }
-        places
+        seats
             .try_reserve(1)
             .map_err(|_| Error::no_memory(operation))?;
         let completer = self.queue.visit(SharedReceiveQueue::completer)?;
         // A first completer works without atomic operations until it learns of a second.
-        if let [(first, _)] = &places[..]
+        if let [(first, _)] = &seats[..]
             && let Some(first) = first.upgrade()
         {
             first.visit(|_| ())?;
         }
         let attached = cq.visit(|cq| {
-            let key = cq.reserve()?;
-            cq.attach_srq(key, completer).map(|()| key)
+            let id = cq.reserve()?;
+            cq.attach_srq(id, completer).map(|()| id)
         });
-        let key = attached?.map_err(Error::setup(operation))?;
-        places.retain(|(known, _)| known.strong_count() > 0);
-        places.push((Arc::downgrade(cq), key));
-        Ok(key)
+        let id = attached?.map_err(Error::setup(operation))?;
+        seats.retain(|(known, _)| known.strong_count() > 0);
+        seats.push((Arc::downgrade(cq), id));
+        Ok(id)
     }
 }
 

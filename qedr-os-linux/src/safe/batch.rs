@@ -43,26 +43,26 @@ impl<'a, Q: Staging> Batch<'a, Q> {
     #[inline(always)]
     fn new(queue: Option<&'a mut Q>, ledger: &'a mut Ledger) -> Self {
         let mut batch = Self { queue, ledger };
-        drop(batch.abort());
+        drop(batch.discard());
         batch
     }
 
     #[inline(always)]
-    fn commit(self) {
+    fn publish(self) {
         let Self { queue, ledger } = &mut *ManuallyDrop::new(self);
         if let Some(queue) = queue {
-            ledger.commit();
+            ledger.publish();
             queue.publish();
         }
     }
 
     #[inline(always)]
-    fn abort(&mut self) -> Buffers {
+    fn discard(&mut self) -> Buffers {
         match &mut self.queue {
-            Some(queue) if self.ledger.has_uncommitted() => {
+            Some(queue) if self.ledger.has_unpublished() => {
                 std::hint::cold_path();
                 queue.discard();
-                // SAFETY: only `commit` publishes, and the queue has discarded all that came since.
+                // SAFETY: the queue has discarded all that came since the last `publish`.
                 unsafe { self.ledger.roll_back() }
             }
             _ => Buffers::default(),
@@ -73,7 +73,7 @@ impl<'a, Q: Staging> Batch<'a, Q> {
 impl<Q: Staging> Drop for Batch<'_, Q> {
     #[inline(always)]
     fn drop(&mut self) {
-        drop(self.abort());
+        drop(self.discard());
     }
 }
 
@@ -84,7 +84,7 @@ impl<Q: Staging> Debug for Batch<'_, Q> {
 }
 
 /// Requests that are in the send queue, unknown to the card until they are
-/// [committed](Self::commit). Dropping the batch takes them back and frees their buffers.
+/// [published](Self::publish). Dropping the batch takes them back and frees their buffers.
 ///
 /// Nothing else can use the queue pair meanwhile:
 ///
@@ -93,20 +93,20 @@ impl<Q: Staging> Debug for Batch<'_, Q> {
 /// # fn f(qp: &mut Qp) -> Result<()> {
 /// let batch = qp.batch();
 /// qp.post(Request::inline(1, Operation::send(), b"out of turn"))?;
-/// batch.commit();
+/// batch.publish();
 /// # Ok(()) }
 /// ```
 ///
-/// What has been committed cannot be taken back:
+/// What has been published cannot be taken back:
 ///
 /// ```compile_fail,E0382
 /// # fn f(batch: qedr_os_linux::SendBatch<'_>) {
-/// batch.commit();
-/// let buffers = batch.abort();
+/// batch.publish();
+/// let buffers = batch.discard();
 /// # }
 /// ```
 #[derive(Debug)]
-#[must_use = "only `commit` publishes a batch"]
+#[must_use = "a batch reaches the card only by `publish`"]
 pub struct SendBatch<'a>(Batch<'a, SendQueue>);
 
 impl<'a> SendBatch<'a> {
@@ -127,20 +127,32 @@ impl<'a> SendBatch<'a> {
 
     /// Hands the requests to the card, with one doorbell.
     #[inline(always)]
-    pub fn commit(self) {
-        self.0.ledger.commit_signaled();
-        self.0.commit();
+    pub fn publish(self) {
+        self.0.ledger.publish_signaled();
+        self.0.publish();
     }
 
     /// Takes the requests back, and returns their buffers in order.
-    pub fn abort(mut self) -> Buffers {
-        self.0.abort()
+    pub fn discard(mut self) -> Buffers {
+        self.0.discard()
+    }
+
+    /// The former name of [`publish`](Self::publish).
+    #[deprecated(note = "it is now `publish`")]
+    pub fn commit(self) {
+        self.publish()
+    }
+
+    /// The former name of [`discard`](Self::discard).
+    #[deprecated(note = "it is now `discard`")]
+    pub fn abort(self) -> Buffers {
+        self.discard()
     }
 }
 
 /// As [`SendBatch`], for a queue pair's own receive queue.
 #[derive(Debug)]
-#[must_use = "only `commit` publishes a batch"]
+#[must_use = "a batch reaches the card only by `publish`"]
 pub struct ReceiveBatch<'a>(Batch<'a, ReceiveQueue>);
 
 impl<'a> ReceiveBatch<'a> {
@@ -178,12 +190,24 @@ impl<'a> ReceiveBatch<'a> {
 
     /// Hands the receives to the card, with one doorbell.
     #[inline(always)]
-    pub fn commit(self) {
-        self.0.commit();
+    pub fn publish(self) {
+        self.0.publish();
     }
 
     /// Takes the receives back, and returns their buffers in order.
-    pub fn abort(mut self) -> Buffers {
-        self.0.abort()
+    pub fn discard(mut self) -> Buffers {
+        self.0.discard()
+    }
+
+    /// The former name of [`publish`](Self::publish).
+    #[deprecated(note = "it is now `publish`")]
+    pub fn commit(self) {
+        self.publish()
+    }
+
+    /// The former name of [`discard`](Self::discard).
+    #[deprecated(note = "it is now `discard`")]
+    pub fn abort(self) -> Buffers {
+        self.discard()
     }
 }

@@ -8,10 +8,9 @@ use std::sync::Arc;
 
 use qedr_ring::Sge;
 use qedr_ring::hsi::limits::MAX_MESSAGE_SIZE;
-use qedr_uverbs_abi::access;
 
 use super::region::Region;
-use crate::{Error, Pd, Result};
+use crate::{Access, Error, Pd, Result};
 
 /// Neighbours share no cache line, so the card's work on one does not slow the CPU's on the next.
 const ALIGNMENT: usize = 64;
@@ -90,7 +89,7 @@ impl Pd {
         }
         let stride = capacity.max(1).next_multiple_of(ALIGNMENT);
         Error::at_most(OPERATION, count, "buffers", isize::MAX as usize / stride)?;
-        let region = Arc::new(Region::new(self, count * stride, access::LOCAL_WRITE)?);
+        let region = Arc::new(Region::new(self, count * stride, Access::LOCAL_WRITE)?);
         let buffer = |index| {
             Buffer(Box::new(Node {
                 // SAFETY: the region has `count` strides.

@@ -37,7 +37,7 @@ impl Drop for Domain {
 #[derive(Clone, Debug)]
 pub struct Pd(Arc<Domain>);
 
-/// A set of XRC receivers, and of the shared receive queues that they deliver
+/// A set of XRC targets, and of the shared receive queues that they deliver
 /// to. Clones name the same one.
 #[derive(Clone, Debug)]
 pub struct XrcDomain(Arc<Domain>);

@@ -2,49 +2,10 @@
 
 use std::net::Ipv6Addr;
 
-use qedr_uverbs_abi::mtu;
 use zerocopy::big_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, Result};
-
-/// Queue pair numbers and packet sequence numbers have 24 bits.
-pub(crate) const MAX_NUMBER: u32 = (1 << 24) - 1;
-
-/// The most payload bytes in a packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[repr(u8)]
-pub enum Mtu {
-    /// 256 bytes.
-    Bytes256 = mtu::MTU_256,
-    /// 512 bytes.
-    Bytes512 = mtu::MTU_512,
-    /// 1,024 bytes.
-    Bytes1024 = mtu::MTU_1024,
-    /// 2,048 bytes.
-    Bytes2048 = mtu::MTU_2048,
-    /// 4,096 bytes.
-    Bytes4096 = mtu::MTU_4096,
-}
-
-impl Mtu {
-    /// The size as a number.
-    pub const fn bytes(self) -> usize {
-        256 << (self as u8 - Self::Bytes256 as u8)
-    }
-
-    pub(crate) fn from_code(code: u8) -> Option<Self> {
-        [
-            Self::Bytes256,
-            Self::Bytes512,
-            Self::Bytes1024,
-            Self::Bytes2048,
-            Self::Bytes4096,
-        ]
-        .into_iter()
-        .find(|&mtu| mtu as u8 == code)
-    }
-}
+use crate::{Error, Mtu, Result};
 
 /// All that is needed to connect to a queue pair. Send it to the peer by any means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

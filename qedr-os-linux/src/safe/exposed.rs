@@ -1,37 +1,14 @@
 //! Memory that peers read and write.
 
 use std::fmt::{self, Debug, Formatter};
-use std::ops::BitOr;
 use std::ptr::NonNull;
 
-use qedr_ring::{Remote, barrier};
-use qedr_uverbs_abi::access;
+use qedr_ring::{Access, Remote, barrier};
 
 use super::region::Region;
 use crate::{Error, Pd, Result};
 
 const WORD: usize = size_of::<u64>();
-
-/// What peers may do to [`ExposedMemory`]. Combine rights with `|`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Access(u32);
-
-impl Access {
-    /// RDMA reads.
-    pub const READ: Self = Self(access::REMOTE_READ);
-    /// RDMA writes.
-    pub const WRITE: Self = Self(access::REMOTE_WRITE | access::LOCAL_WRITE);
-    /// Compare-and-swap and fetch-and-add.
-    pub const ATOMIC: Self = Self(access::REMOTE_ATOMIC | access::LOCAL_WRITE);
-}
-
-impl BitOr for Access {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
 
 /// Memory that the peer of any queue pair in its protection domain can reach,
 /// at any time until it is dropped.
@@ -60,7 +37,7 @@ impl Pd {
     /// Registers `length` bytes of zeros for peers to use.
     pub fn expose(&self, length: usize, access: Access) -> Result<ExposedMemory> {
         // Without the local right, the kernel may pin the shared page of zeros in place of ours.
-        Region::new(self, length, access.0 | access::LOCAL_WRITE).map(ExposedMemory)
+        Region::new(self, length, access | Access::LOCAL_WRITE).map(ExposedMemory)
     }
 }
 

@@ -81,10 +81,10 @@ pub(crate) struct Ledger {
     /// The serial number of the next request.
     next: u64,
     /// What `next` was when the queue last published.
-    committed: u64,
+    published: u64,
     /// What `next` was after the last signaled request, and after the last that was published.
     after_signaled: u64,
-    after_committed_signaled: u64,
+    after_published_signaled: u64,
     depth: u32,
     released: bool,
     /// Loans that were [given back](give_back), and whose slots were needed.
@@ -108,9 +108,9 @@ impl Ledger {
         Self {
             slots: table(slots),
             next: FIRST_SERIAL,
-            committed: FIRST_SERIAL,
+            published: FIRST_SERIAL,
             after_signaled: FIRST_SERIAL,
-            after_committed_signaled: FIRST_SERIAL,
+            after_published_signaled: FIRST_SERIAL,
             depth,
             released: false,
             returned: Vec::new(),
@@ -195,30 +195,30 @@ impl Ledger {
 
     /// Notes that the queue has published all that was lent.
     #[inline(always)]
-    pub(crate) fn commit(&mut self) {
-        self.committed = self.next;
+    pub(crate) fn publish(&mut self) {
+        self.published = self.next;
     }
 
-    /// Keeps the signaled requests so far from being rolled back. It goes with a send queue's commit.
+    /// Keeps the signaled requests so far from being rolled back. It goes with a send queue's publish.
     #[inline(always)]
-    pub(crate) fn commit_signaled(&mut self) {
-        self.after_committed_signaled = self.after_signaled;
+    pub(crate) fn publish_signaled(&mut self) {
+        self.after_published_signaled = self.after_signaled;
     }
 
     #[inline(always)]
-    pub(crate) fn has_uncommitted(&self) -> bool {
-        self.committed != self.next
+    pub(crate) fn has_unpublished(&self) -> bool {
+        self.published != self.next
     }
 
-    /// Takes back what was lent since the last commit.
+    /// Takes back what was lent since the last publish.
     ///
     /// # Safety
     ///
     /// The ledger is ordered, and its queue has discarded those requests unpublished.
     pub(crate) unsafe fn roll_back(&mut self) -> Buffers {
         let mut buffers = Buffers::default();
-        self.after_signaled = self.after_committed_signaled;
-        while self.has_uncommitted() {
+        self.after_signaled = self.after_published_signaled;
+        while self.has_unpublished() {
             self.next -= 1;
             // SAFETY: `lend` filled the slot, and neither the card nor a poller knows of it.
             buffers.prepend(unsafe { self.slot(self.next).empty() }.buffers);
@@ -348,6 +348,6 @@ pub(crate) unsafe fn give_back(raw_id: u64) {
 /// A ledger lent a request with this id, and the request's completion queue is locked.
 #[inline(always)]
 unsafe fn slot_at<'a>(raw_id: u64) -> &'a Slot {
-    // SAFETY: the slots outlast their queue's place, which cannot be given up under the lock.
+    // SAFETY: the slots outlast their queue's seat, which cannot be given up under the lock.
     unsafe { &*ptr::with_exposed_provenance(raw_id as usize) }
 }

@@ -136,12 +136,18 @@ impl<'a> QpBuilder<'a> {
     }
 
     /// Creates the sending end of an XRC connection, which has no use for the choices about receiving.
-    pub fn create_xrc_sender(self) -> Result<Qp> {
-        let kind = QpKind::XrcSend {
+    pub fn create_xrc_initiator(self) -> Result<Qp> {
+        let kind = QpKind::XrcInitiator {
             pd: self.pd.handle(),
             sender: self.sender(),
         };
         Qp::create(self.pd.context(), kind, Parent::Pd(self.pd.clone()))
+    }
+
+    /// The former name of [`create_xrc_initiator`](Self::create_xrc_initiator).
+    #[deprecated(note = "it is now `create_xrc_initiator`")]
+    pub fn create_xrc_sender(self) -> Result<Qp> {
+        self.create_xrc_initiator()
     }
 
     fn sender(self) -> Sender<'a> {
@@ -157,21 +163,33 @@ impl<'a> QpBuilder<'a> {
 
 impl XrcDomain {
     /// Creates the receiving end of an XRC connection. It has no queues: each
-    /// message goes to the SRQ of this domain that its sender names.
-    pub fn create_receiver(&self) -> Result<Qp> {
-        let kind = QpKind::XrcReceive {
+    /// message goes to the SRQ of this domain that its initiator names.
+    pub fn create_target(&self) -> Result<Qp> {
+        let kind = QpKind::XrcTarget {
             domain: self.handle(),
         };
         Qp::create(self.context(), kind, Parent::Xrc(self.clone()))
     }
 
-    /// Takes a share in the receiver that has `number`, and may be another
+    /// Takes a share in the target that has `number`, and may be another
     /// process's. It lasts until every share has been dropped.
-    pub fn open_receiver(&self, number: u32) -> Result<Qp> {
+    pub fn open_target(&self, number: u32) -> Result<Qp> {
         let context = self.context().shared();
         let (source, options) = context.new_source();
         let raw = raw::Qp::open(&context.raw, self.handle(), number, options)?;
         Ok(Qp::new(raw, source, Parent::Xrc(self.clone())))
+    }
+
+    /// The former name of [`create_target`](Self::create_target).
+    #[deprecated(note = "it is now `create_target`")]
+    pub fn create_receiver(&self) -> Result<Qp> {
+        self.create_target()
+    }
+
+    /// The former name of [`open_target`](Self::open_target).
+    #[deprecated(note = "it is now `open_target`")]
+    pub fn open_receiver(&self, number: u32) -> Result<Qp> {
+        self.open_target(number)
     }
 }
 
@@ -245,7 +263,7 @@ impl Qp {
     pub fn post(&mut self, request: Request<'_>) -> Result<(), Rejected> {
         let mut batch = self.batch();
         batch.push(request)?;
-        batch.commit();
+        batch.publish();
         Ok(())
     }
 
@@ -254,7 +272,7 @@ impl Qp {
     pub fn receive(&mut self, id: u64, buffers: impl Into<Buffers>) -> Result<(), Rejected> {
         let mut batch = self.receive_batch();
         batch.push(id, buffers)?;
-        batch.commit();
+        batch.publish();
         Ok(())
     }
 

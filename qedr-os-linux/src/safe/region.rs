@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use crate::raw::{Mapping, RegionKeys};
-use crate::{Error, Pd, Result};
+use crate::{Access, Error, Pd, Result};
 
 /// Requests name its bytes by their virtual addresses. Regions never overlap, so
 /// a key that strays to another device or domain matches no byte there.
@@ -16,7 +16,7 @@ pub(crate) struct Region {
 
 impl Region {
     /// `length` bytes of zeros. With remote `access`, no reference to them may ever be made.
-    pub(crate) fn new(pd: &Pd, length: usize, access: u32) -> Result<Self> {
+    pub(crate) fn new(pd: &Pd, length: usize, access: Access) -> Result<Self> {
         const OPERATION: &str = "register memory";
         if length == 0 {
             return Err(Error::invalid(
@@ -42,7 +42,7 @@ impl Region {
                 start,
                 length,
                 start.addr() as u64,
-                access,
+                access.bits().into(),
             )
         };
         Ok(Self {

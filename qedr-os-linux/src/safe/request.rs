@@ -9,6 +9,9 @@ use super::ledger::Ledger;
 use crate::{Buffers, Error, raw};
 
 /// A request for a send queue. It gives a completion unless it is [`unsignaled`](Self::unsignaled).
+///
+/// That is the other way round from verbs, and from the [`SendRequest`] of the raw
+/// queues and of bare metal, since here a completion is what brings a buffer back.
 #[derive(Debug)]
 #[must_use]
 pub struct Request<'a> {
@@ -79,7 +82,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Names the peer's shared receive queue, on an XRC sender.
+    /// Names the peer's shared receive queue, on an XRC initiator.
     #[inline(always)]
     pub fn via_srq(self, number: u32) -> Self {
         Self {
@@ -126,7 +129,7 @@ impl<'a> Request<'a> {
                     .signaled(signaled)
                     .fenced(fenced)
                     .solicited(solicited)
-                    .to_srq(srq_number);
+                    .via_srq(srq_number);
                 // SAFETY: the ledger keeps the buffers until the card has let go of them.
                 if unsafe { queue.try_stage(&request) } {
                     return Ok(());
@@ -201,7 +204,7 @@ impl Rejected {
         self.reason
     }
 
-    /// Whether the same request can succeed once earlier ones have been committed and polled.
+    /// Whether the same request can succeed once earlier ones have been published and polled.
     ///
     /// Unlike the [reason](Self::reason)'s method, it is false for a queue that
     /// is full of [unsignaled](Request::unsignaled) requests, which no poll will empty.

@@ -2,18 +2,13 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use qedr_ring::Protocol;
+use qedr_ring::{Protocol, Term};
 use qedr_uverbs_abi::{ModifyQp, QpDest, access, qp_attr, qp_state};
 
 use super::context::PORT;
-use super::endpoint::MAX_NUMBER;
 use crate::{Context, Endpoint, Error, Gid, Mtu, Result, raw};
 
 const OPERATION: &str = "connect the QP";
-
-/// The retry counts have 3 bits, and the timers 5.
-const MAX_RETRIES: u8 = 7;
-const MAX_TIMER: u8 = 31;
 
 /// This end's terms for a connection. [`Context::route`] fills in usable ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,21 +21,33 @@ pub struct Route {
     /// The sequence number of the first packet. It starts as a random one.
     pub first_psn: u32,
     /// Reads and atomics under way in each direction. It starts as the device's limit.
-    pub reads: u8,
+    pub max_reads: u8,
     /// An acknowledgement is awaited for 4.096 µs × 2 to this power, or for ever if it is 0. It starts as 16, about 270 ms.
     pub timeout: u8,
     /// How often an unacknowledged packet is sent again: 0 to 7. It starts as 7.
-    pub retries: u8,
+    pub retry_count: u8,
     /// How often a message is sent again to a peer that has no receive. It starts as 7, which means for ever.
-    pub rnr_retries: u8,
+    pub rnr_retry_count: u8,
     /// InfiniBand's code for how long the peer should pause before that. It starts as 12, 0.64 ms.
-    pub rnr_timer: u8,
+    pub min_rnr_timer: u8,
     /// The IP hop limit. It starts as 64.
     pub hop_limit: u8,
     /// The IP traffic class, with the DSCP in its upper six bits. It starts as 0.
     pub traffic_class: u8,
-    /// The device's limit for `reads`.
-    max_reads: u8,
+    /// The former name of `max_reads`, which it overrides once it is changed.
+    #[deprecated(note = "it is now `max_reads`")]
+    pub reads: u8,
+    /// The former name of `retry_count`, which it overrides once it is changed.
+    #[deprecated(note = "it is now `retry_count`")]
+    pub retries: u8,
+    /// The former name of `rnr_retry_count`, which it overrides once it is changed.
+    #[deprecated(note = "it is now `rnr_retry_count`")]
+    pub rnr_retries: u8,
+    /// The former name of `min_rnr_timer`, which it overrides once it is changed.
+    #[deprecated(note = "it is now `min_rnr_timer`")]
+    pub rnr_timer: u8,
+    /// The device's limit for `max_reads`.
+    read_limit: u8,
 }
 
 impl Context {
@@ -54,29 +61,66 @@ impl Context {
             let reason = "iWARP connects only through the kernel's connection manager";
             return Err(Error::refused("make a route", libc::EOPNOTSUPP, reason));
         }
-        let max_reads = attributes.max_reads.try_into().unwrap_or(u8::MAX);
-        Ok(Route {
-            gid: self.gid(gid_index)?,
-            mtu: self.port()?.mtu,
-            first_psn: RandomState::new().hash_one(()) as u32 & MAX_NUMBER,
-            reads: max_reads,
-            timeout: 16,
-            retries: MAX_RETRIES,
-            rnr_retries: MAX_RETRIES,
-            rnr_timer: 12,
-            hop_limit: 64,
-            traffic_class: 0,
-            max_reads,
-        })
+        let read_limit = attributes.max_reads.try_into().unwrap_or(u8::MAX);
+        Ok(Route::new(
+            self.gid(gid_index)?,
+            self.port()?.mtu,
+            read_limit,
+        ))
     }
 }
 
 impl Route {
+    #[expect(deprecated, reason = "they must start as their successors do")]
+    fn new(gid: Gid, mtu: Mtu, read_limit: u8) -> Self {
+        Self {
+            gid,
+            mtu,
+            first_psn: RandomState::new().hash_one(()) as u32 & Term::MAX_NUMBER,
+            max_reads: read_limit,
+            timeout: 16,
+            retry_count: Term::MAX_RETRY_COUNT,
+            rnr_retry_count: Term::MAX_RETRY_COUNT,
+            min_rnr_timer: Term::DEFAULT_MIN_RNR_TIMER,
+            hop_limit: Term::DEFAULT_HOP_LIMIT,
+            traffic_class: 0,
+            reads: read_limit,
+            retries: Term::MAX_RETRY_COUNT,
+            rnr_retries: Term::MAX_RETRY_COUNT,
+            rnr_timer: Term::DEFAULT_MIN_RNR_TIMER,
+            read_limit,
+        }
+    }
+
+    /// Carries over whatever the program has set under a former name.
+    #[expect(deprecated, reason = "this is where they take effect")]
+    fn in_effect(mut self) -> Self {
+        for (former, start, field) in [
+            (self.reads, self.read_limit, &mut self.max_reads),
+            (self.retries, Term::MAX_RETRY_COUNT, &mut self.retry_count),
+            (
+                self.rnr_retries,
+                Term::MAX_RETRY_COUNT,
+                &mut self.rnr_retry_count,
+            ),
+            (
+                self.rnr_timer,
+                Term::DEFAULT_MIN_RNR_TIMER,
+                &mut self.min_rnr_timer,
+            ),
+        ] {
+            if former != start {
+                *field = former;
+            }
+        }
+        self
+    }
+
     /// The endpoint of the local queue pair that has `qp_number`.
     pub fn endpoint(&self, qp_number: u32) -> Endpoint {
         Endpoint {
             mtu: self.mtu,
-            reads: self.reads,
+            reads: self.in_effect().max_reads,
             ..Endpoint::new(self.gid.address, qp_number, self.first_psn)
         }
     }
@@ -99,7 +143,8 @@ impl Route {
             let reason = "it has been connected, at least in part, or disconnected before";
             return Err(Error::refused(OPERATION, libc::EISCONN, reason));
         }
-        self.check(peer)?;
+        let route = self.in_effect();
+        route.check(peer)?;
         modify(&ModifyQp {
             attr_mask: qp_attr::STATE
                 | qp_attr::AV
@@ -111,18 +156,18 @@ impl Route {
             qp_state: qp_state::RTR,
             dest: QpDest {
                 dgid: peer.gid.octets(),
-                sgid_index: self.gid.index,
-                hop_limit: self.hop_limit,
-                traffic_class: self.traffic_class,
+                sgid_index: route.gid.index,
+                hop_limit: route.hop_limit,
+                traffic_class: route.traffic_class,
                 is_global: 1,
                 port_num: PORT,
                 ..Default::default()
             },
-            path_mtu: self.mtu.min(peer.mtu) as u8,
+            path_mtu: route.mtu.min(peer.mtu) as u8,
             dest_qp_num: peer.qp_number,
             rq_psn: peer.first_psn,
-            max_dest_rd_atomic: self.reads,
-            min_rnr_timer: self.rnr_timer,
+            max_dest_rd_atomic: route.max_reads,
+            min_rnr_timer: route.min_rnr_timer,
             ..Default::default()
         })?;
         // Only a reset leads back from here.
@@ -135,34 +180,27 @@ impl Route {
                 | qp_attr::SQ_PSN
                 | qp_attr::MAX_QP_RD_ATOMIC,
             qp_state: qp_state::RTS,
-            timeout: self.timeout,
-            retry_cnt: self.retries,
-            rnr_retry: self.rnr_retries,
-            sq_psn: self.first_psn,
-            max_rd_atomic: self.reads.min(peer.reads),
+            timeout: route.timeout,
+            retry_cnt: route.retry_count,
+            rnr_retry: route.rnr_retry_count,
+            sq_psn: route.first_psn,
+            max_rd_atomic: route.max_reads.min(peer.reads),
             ..Default::default()
         })
     }
 
-    /// The kernel would cut some of these short, and say only `EINVAL` of the others.
     fn check(&self, peer: &Endpoint) -> Result<()> {
-        let limits = [
-            ("the peer's qp_number", peer.qp_number, MAX_NUMBER),
-            ("the peer's first_psn", peer.first_psn, MAX_NUMBER),
-            ("first_psn", self.first_psn, MAX_NUMBER),
-            ("reads", self.reads.into(), self.max_reads.into()),
-            ("timeout", self.timeout.into(), MAX_TIMER.into()),
-            ("rnr_timer", self.rnr_timer.into(), MAX_TIMER.into()),
-            ("retries", self.retries.into(), MAX_RETRIES.into()),
-            ("rnr_retries", self.rnr_retries.into(), MAX_RETRIES.into()),
-        ];
-        match limits.into_iter().find(|(_, value, limit)| value > limit) {
-            Some((name, value, limit)) => Err(Error::invalid(
-                OPERATION,
-                format!("{name} is {value}, and the limit is {limit}"),
-            )),
-            None => Ok(()),
-        }
+        Term::check(&[
+            Term::number("the peer's qp_number", peer.qp_number),
+            Term::number("the peer's first_psn", peer.first_psn),
+            Term::number("first_psn", self.first_psn),
+            Term::new("max_reads", self.max_reads.into(), self.read_limit.into()),
+            Term::timer("timeout", self.timeout),
+            Term::timer("min_rnr_timer", self.min_rnr_timer),
+            Term::retries("retry_count", self.retry_count),
+            Term::retries("rnr_retry_count", self.rnr_retry_count),
+        ])
+        .map_err(|term| Error::invalid(OPERATION, term))
     }
 }
 
@@ -183,33 +221,51 @@ mod tests {
 
     use super::*;
 
-    const ROUTE: Route = Route {
-        gid: Gid {
+    fn route() -> Route {
+        let gid = Gid {
             index: 0,
             address: Ipv6Addr::LOCALHOST,
             is_roce_v2: true,
-        },
-        mtu: Mtu::Bytes1024,
-        first_psn: 0,
-        reads: 1,
-        timeout: 0,
-        retries: 0,
-        rnr_retries: 0,
-        rnr_timer: 0,
-        hop_limit: 1,
-        traffic_class: 0,
-        max_reads: 1,
-    };
+        };
+        Route::new(gid, Mtu::Bytes1024, 8)
+    }
+
+    #[test]
+    #[expect(deprecated, reason = "they are what is tested")]
+    fn the_former_names_still_take_effect() {
+        let (mut former, mut present) = (route(), route());
+        (
+            former.reads,
+            former.retries,
+            former.rnr_retries,
+            former.rnr_timer,
+        ) = (1, 2, 3, 4);
+        (present.max_reads, present.retry_count) = (1, 2);
+        (present.rnr_retry_count, present.min_rnr_timer) = (3, 4);
+        for route in [former, present] {
+            let check = |change: &ModifyQp| {
+                match change.qp_state {
+                    qp_state::RTR => {
+                        assert_eq!((change.max_dest_rd_atomic, change.min_rnr_timer), (1, 4))
+                    }
+                    _ => assert_eq!((change.retry_cnt, change.rnr_retry), (2, 3)),
+                }
+                Ok(())
+            };
+            assert_eq!(route.endpoint(1).reads, 1);
+            route.start(&route.endpoint(1), &mut true, check).unwrap();
+        }
+    }
 
     /// The outcome of a second try, after the kernel has refused the move to `state`.
     fn retry_after_refusal_of(state: u8) -> Result<(), i32> {
-        let (peer, mut is_new) = (ROUTE.endpoint(1), true);
+        let (peer, mut is_new) = (route().endpoint(1), true);
         let refuse = |change: &ModifyQp| match change.qp_state == state {
             true => Err(Error::invalid("modify the QP", "refused")),
             false => Ok(()),
         };
-        ROUTE.start(&peer, &mut is_new, refuse).unwrap_err();
-        ROUTE
+        route().start(&peer, &mut is_new, refuse).unwrap_err();
+        route()
             .start(&peer, &mut is_new, |_| Ok(()))
             .map_err(|error| error.errno())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::buffer::Extent;
 use super::ledger::Ledger;
 use super::request::Side;
-use crate::raw::{self, Guard, SharedReceiveQueue, Threading, XrcTarget};
+use crate::raw::{self, Guard, SharedReceiveQueue, Threading, XrcBinding};
 use crate::{Buffers, CqHandle, Error, EventSource, Pd, Rejected, Result, XrcDomain};
 
 /// Receives that several queue pairs draw on.
@@ -38,7 +38,7 @@ impl Pd {
         Srq::create(self, depth, sges, None)
     }
 
-    /// Creates a queue that the receivers of `domain` deliver to, and that completes on `cq`.
+    /// Creates a queue that the targets of `domain` deliver to, and that completes on `cq`.
     pub fn create_xrc_srq(
         &self,
         domain: &XrcDomain,
@@ -67,7 +67,7 @@ impl Srq {
         let (source, mut options) = context.new_source();
         // SAFETY: posting borrows the one `Srq` exclusively.
         options.threading = unsafe { Threading::single() };
-        let target = xrc.map(|(domain, cq)| XrcTarget {
+        let target = xrc.map(|(domain, cq)| XrcBinding {
             domain: domain.handle(),
             cq: &cq.raw,
         });
@@ -84,7 +84,7 @@ impl Srq {
         &self.0
     }
 
-    /// The number by which an XRC sender [names](crate::Request::via_srq) the queue.
+    /// The number by which an XRC initiator [names](crate::Request::via_srq) the queue.
     pub fn number(&self) -> u32 {
         self.0.raw.number()
     }

@@ -3,7 +3,7 @@
 use qedr_hsi::{Cqe, CqeType, ResponderCqe, ResponderStatus};
 
 use super::stale::shared_echo;
-use super::table::{Role, key_of, receive_key_of, send_key_of};
+use super::table::{Role, receive_seat_of, seat_of, send_seat_of};
 use crate::dma::WrittenCqe;
 use crate::{BadCqe, Completion, CompletionQueue, Hal, Table};
 
@@ -88,7 +88,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let cqe = entry.common();
         let handle = cqe.qp_handle.get();
         if cqe.is_success_of(CqeType::Requester) {
-            let qp = self.registry.find_current(send_key_of(handle), handle)?;
+            let qp = self.registry.find_current(send_seat_of(handle), handle)?;
             let Role::Send(completer) = &mut qp.role else {
                 return None;
             };
@@ -97,7 +97,9 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             deliver(completion);
             return Some(());
         }
-        let qp = self.registry.find_current(receive_key_of(handle), handle)?;
+        let qp = self
+            .registry
+            .find_current(receive_seat_of(handle), handle)?;
         let qp_number = qp.qp_number;
         let (id, cqe) = match &mut qp.role {
             Role::Receive(completer) if cqe.is_success_of(CqeType::Rq) => {
@@ -133,7 +135,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let Some(cqe) = self.reader.peek().map(WrittenCqe::whole) else {
             return Ok(None);
         };
-        let is_muted = (self.registry.find(key_of(cqe))).is_some_and(|entry| entry.is_muted);
+        let is_muted = (self.registry.find(seat_of(cqe))).is_some_and(|entry| entry.is_muted);
         if is_muted && shared_echo(cqe).is_some() {
             return Ok(self.pass_over(cqe));
         }
@@ -157,7 +159,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         if kind == CqeType::XrcSrq {
             // The receiving queue pair may be another process's, so its handle means nothing here.
             let number = cqe.responder().rq_consumer_or_srq.get();
-            return self.complete_shared(cqe, key_of(cqe), handle as u32, Some(number));
+            return self.complete_shared(cqe, seat_of(cqe), handle as u32, Some(number));
         }
         let position = self.reader.position();
         let entry = self

@@ -6,8 +6,8 @@
 
 use qedr_hsi::{Cqe, CqeType};
 
-use super::table::{Role, key_of};
-use crate::{CompletionQueue, Hal, Key, SetupError, Table};
+use super::table::{Role, seat_of};
+use crate::{CompletionQueue, Hal, SeatId, SetupError, Table};
 
 /// The id in the WQE of the basic shared receive that `cqe` finishes.
 pub(super) fn shared_echo(cqe: Cqe) -> Option<u64> {
@@ -32,25 +32,31 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Has polls drop a queue's completions, or no longer. It is for the time between
     /// asking the card to destroy the queue and [detaching](Self::detach) it, if another
     /// thread may poll: the card flushes the queue then, and gives its number to the next.
-    pub fn mute(&mut self, key: Key, is_muted: bool) -> Result<(), SetupError> {
-        let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
+    pub fn mute(&mut self, seat: SeatId, is_muted: bool) -> Result<(), SetupError> {
+        let entry = self
+            .registry
+            .find(seat.bits())
+            .ok_or(SetupError::WrongKey)?;
         entry.is_muted = is_muted;
         entry.set_handle(entry.handle);
         Ok(())
     }
 
     /// Follows a queue pair that uses a shared receive queue to the reset state:
-    /// forgets the CQEs that wait for its receive `key`, as [`detach`](Self::detach) does.
-    pub fn discard_pending(&mut self, key: Key) -> Result<(), SetupError> {
-        match self.registry.find(key.bits()).map(|entry| &entry.role) {
-            Some(Role::SrqUser { .. }) => self.note_reset(key),
+    /// forgets the CQEs that wait for its receive `seat`, as [`detach`](Self::detach) does.
+    pub fn discard_pending(&mut self, seat: SeatId) -> Result<(), SetupError> {
+        match self.registry.find(seat.bits()).map(|entry| &entry.role) {
+            Some(Role::SrqUser { .. }) => self.note_reset(seat),
             _ => Err(SetupError::WrongKey),
         }
     }
 
-    pub(crate) fn note_reset(&mut self, key: Key) -> Result<(), SetupError> {
+    pub(crate) fn note_reset(&mut self, seat: SeatId) -> Result<(), SetupError> {
         let end = self.reader.end();
-        let entry = self.registry.find(key.bits()).ok_or(SetupError::WrongKey)?;
+        let entry = self
+            .registry
+            .find(seat.bits())
+            .ok_or(SetupError::WrongKey)?;
         entry.start_at(end);
         entry.was_reset = true;
         self.remove_stale();
@@ -60,7 +66,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Whether `cqe`, which waits at `offset`, is known to be from a destroyed queue or from before a reset.
     pub(super) fn is_stale(&mut self, cqe: Cqe, offset: u32) -> bool {
         let position = self.reader.position().wrapping_add(offset.into());
-        self.registry.was_freed(key_of(cqe))
+        self.registry.was_freed(seat_of(cqe))
             || self
                 .registry
                 .owner_of(cqe)
@@ -127,7 +133,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             } else if let Some(cqe) = self.reader.waiting_at(offset).filter(|_| gap > 0) {
                 self.reader.overwrite(offset.wrapping_add(gap), cqe);
                 let position = start.wrapping_add(offset.into());
-                self.registry.note_move(key_of(cqe), position, gap);
+                self.registry.note_move(seat_of(cqe), position, gap);
             }
         }
         (0..gap).for_each(|_| self.reader.advance());

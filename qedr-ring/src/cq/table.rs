@@ -1,4 +1,4 @@
-//! The queues that a completion queue serves, and the keys that CQEs name them by.
+//! The queues that a completion queue serves, and the seats that CQEs name them by.
 
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
@@ -7,76 +7,76 @@ use qedr_hsi::{Cqe, CqeType};
 
 use crate::{ReceiveCompleter, SendCompleter, SetupError, SrqCompleter, srq};
 
-/// A queue's place in a completion queue's table: an index, and a generation
+/// Names a queue's seat in a completion queue's table: an index, and a generation
 /// that tells it from earlier users of the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
-pub struct Key(NonZeroU32);
+pub struct SeatId(NonZeroU32);
 
-impl Key {
+impl SeatId {
     pub(crate) const fn bits(self) -> u32 {
         self.0.get()
     }
 }
 
 #[inline(always)]
-const fn index_of(key: u32) -> u16 {
-    key as u16
+const fn index_of(seat: u32) -> u16 {
+    seat as u16
 }
 
 #[inline(always)]
-const fn generation_of(key: u32) -> u16 {
-    (key >> u16::BITS) as u16
+const fn generation_of(seat: u32) -> u16 {
+    (seat >> u16::BITS) as u16
 }
 
-/// The value that the card puts in a queue pair's CQEs. It is made of keys, and
+/// The value that the card puts in a queue pair's CQEs. It is made of seats, and
 /// is never a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 pub struct QpHandle {
-    send: Option<Key>,
-    receive: Option<Key>,
+    send: Option<SeatId>,
+    receive: Option<SeatId>,
 }
 
 impl QpHandle {
-    /// The handle of a queue pair with these keys on its send and receive completion queues.
-    pub const fn new(send: Option<Key>, receive: Option<Key>) -> Self {
+    /// The handle of a queue pair with these seats on its send and receive completion queues.
+    pub const fn new(send: Option<SeatId>, receive: Option<SeatId>) -> Self {
         Self { send, receive }
     }
 
-    /// The key on the send completion queue.
-    pub const fn send(self) -> Option<Key> {
+    /// The seat on the send completion queue.
+    pub const fn send(self) -> Option<SeatId> {
         self.send
     }
 
-    /// The key on the receive completion queue.
-    pub const fn receive(self) -> Option<Key> {
+    /// The seat on the receive completion queue.
+    pub const fn receive(self) -> Option<SeatId> {
         self.receive
     }
 
     /// The value to give the card.
     pub fn to_bits(self) -> u64 {
-        let bits = |key: Option<Key>| u64::from(key.map_or(0, Key::bits));
+        let bits = |seat: Option<SeatId>| u64::from(seat.map_or(0, SeatId::bits));
         bits(self.receive) << u32::BITS | bits(self.send)
     }
 }
 
 #[inline(always)]
-pub(super) const fn send_key_of(handle: u64) -> u32 {
+pub(super) const fn send_seat_of(handle: u64) -> u32 {
     handle as u32
 }
 
 #[inline(always)]
-pub(super) const fn receive_key_of(handle: u64) -> u32 {
+pub(super) const fn receive_seat_of(handle: u64) -> u32 {
     (handle >> u32::BITS) as u32
 }
 
-/// The key that a CQE names its queue by.
+/// The seat that a CQE names its queue by.
 #[inline(always)]
-pub(super) fn key_of(cqe: Cqe) -> u32 {
+pub(super) fn seat_of(cqe: Cqe) -> u32 {
     match cqe.flags.kind() {
-        CqeType::Requester => send_key_of(cqe.qp_handle.get()),
-        CqeType::Rq | CqeType::Srq => receive_key_of(cqe.qp_handle.get()),
+        CqeType::Requester => send_seat_of(cqe.qp_handle.get()),
+        CqeType::Rq | CqeType::Srq => receive_seat_of(cqe.qp_handle.get()),
         CqeType::XrcSrq => srq::tag_of(cqe.responder().srq_id_echo.get()),
     }
 }
@@ -92,7 +92,7 @@ pub(super) enum Role<'a> {
     Receive(ReceiveCompleter<'a>),
     /// The receiving side of a queue pair that uses a shared receive queue.
     SrqUser {
-        srq: Key,
+        srq: SeatId,
     },
     /// Basic queues are linked, so that a dead queue pair's CQE can be traced to one.
     Srq {
@@ -113,25 +113,25 @@ impl Role<'_> {
     }
 }
 
-/// One place in a completion queue's [`Table`].
+/// One seat in a completion queue's [`Table`].
 pub struct Entry<'a> {
     pub(super) role: Role<'a>,
     pub(super) handle: u64,
     /// The same once a poll has passed `valid_from`. Until then, and while it is
     /// muted, it has other indices, so that it matches no CQE that leads here.
     pub(super) current_handle: u64,
-    /// CQEs before this position are from before a reset, or for an earlier user of the key.
+    /// CQEs before this position are from before a reset, or for an earlier user of the seat.
     pub(super) valid_from: u64,
     pub(super) qp_number: u32,
     generation: u16,
-    /// Every generation has been used, so any key may be an old one.
+    /// Every generation has been used, so any seat may be an old one.
     generation_wrapped: bool,
     pub(super) was_reset: bool,
     pub(super) is_muted: bool,
 }
 
 impl Entry<'_> {
-    /// A place that was never used.
+    /// A seat that was never used.
     pub const EMPTY: Self = Self {
         role: Role::Free { next_free: None },
         handle: 0,
@@ -156,8 +156,8 @@ impl Entry<'_> {
     }
 
     #[inline(always)]
-    fn has(&self, key: u32) -> bool {
-        self.generation == generation_of(key) && !matches!(self.role, Role::Free { .. })
+    fn has(&self, seat: u32) -> bool {
+        self.generation == generation_of(seat) && !matches!(self.role, Role::Free { .. })
     }
 }
 
@@ -217,36 +217,36 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         self.table.entries().get_mut(usize::from(index))
     }
 
-    /// The entry in use that has `key`.
+    /// The entry in use that has `seat`.
     #[inline(always)]
-    pub(super) fn find(&mut self, key: u32) -> Option<&mut Entry<'a>> {
-        self.at(index_of(key)).filter(|entry| entry.has(key))
+    pub(super) fn find(&mut self, seat: u32) -> Option<&mut Entry<'a>> {
+        self.at(index_of(seat)).filter(|entry| entry.has(seat))
     }
 
-    /// The shared receive queue that has `key`.
+    /// The shared receive queue that has `seat`.
     #[inline(always)]
-    pub(super) fn find_srq(&mut self, key: u32) -> Option<&mut SrqCompleter<'a>> {
-        match self.at(index_of(key))? {
+    pub(super) fn find_srq(&mut self, seat: u32) -> Option<&mut SrqCompleter<'a>> {
+        match self.at(index_of(seat))? {
             Entry {
                 role: Role::Srq { completer, .. },
                 generation,
                 ..
-            } if *generation == generation_of(key) => Some(completer),
+            } if *generation == generation_of(seat) => Some(completer),
             _ => None,
         }
     }
 
-    /// The entry that a CQE names, with one half of its `handle` as `key`, if no stale
+    /// The entry that a CQE names, with one half of its `handle` as `seat`, if no stale
     /// CQE can be waiting for it. The whole handle must match, generations and all.
     #[inline(always)]
-    pub(super) fn find_current(&mut self, key: u32, handle: u64) -> Option<&mut Entry<'a>> {
-        self.at(index_of(key))
+    pub(super) fn find_current(&mut self, seat: u32, handle: u64) -> Option<&mut Entry<'a>> {
+        self.at(index_of(seat))
             .filter(|entry| entry.current_handle == handle)
     }
 
-    /// The queue pair's entry that has both the key and the handle of `cqe`.
+    /// The queue pair's entry that has both the seat and the handle of `cqe`.
     pub(super) fn owner_of(&mut self, cqe: Cqe) -> Option<&mut Entry<'a>> {
-        self.find(key_of(cqe))
+        self.find(seat_of(cqe))
             .filter(|entry| entry.handle == cqe.qp_handle.get())
     }
 
@@ -255,9 +255,9 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         self.requests
     }
 
-    /// Keeps a CQE for `key` stale, if it is, as it moves `distance` back from `position`.
-    pub(super) fn note_move(&mut self, key: u32, position: u64, distance: u32) {
-        if let Some(entry) = self.at(index_of(key))
+    /// Keeps a CQE for `seat` stale, if it is, as it moves `distance` back from `position`.
+    pub(super) fn note_move(&mut self, seat: u32, position: u64, distance: u32) {
+        if let Some(entry) = self.at(index_of(seat))
             && position < entry.valid_from
         {
             let moved = position.wrapping_add(distance.into());
@@ -265,15 +265,15 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         }
     }
 
-    /// Whether `key` was given out, and has been freed since.
-    pub(super) fn was_freed(&mut self, key: u32) -> bool {
-        self.at(index_of(key)).is_some_and(|entry| {
-            let given_out = entry.generation_wrapped || generation_of(key) <= entry.generation;
-            generation_of(key) != 0 && given_out && !entry.has(key)
+    /// Whether `seat` was given out, and has been freed since.
+    pub(super) fn was_freed(&mut self, seat: u32) -> bool {
+        self.at(index_of(seat)).is_some_and(|entry| {
+            let given_out = entry.generation_wrapped || generation_of(seat) <= entry.generation;
+            generation_of(seat) != 0 && given_out && !entry.has(seat)
         })
     }
 
-    pub(super) fn reserve(&mut self) -> Option<Key> {
+    pub(super) fn reserve(&mut self) -> Option<SeatId> {
         let index = self.first_free.or_else(|| self.take_unused())?;
         let entry = self.at(index)?;
         let Role::Free { next_free } = entry.role else {
@@ -287,14 +287,14 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
             valid_from: entry.valid_from,
             ..Entry::EMPTY
         };
-        let key = u32::from(entry.generation) << u16::BITS | u32::from(index);
+        let seat = u32::from(entry.generation) << u16::BITS | u32::from(index);
         self.first_free = next_free;
-        NonZeroU32::new(key).map(Key)
+        NonZeroU32::new(seat).map(SeatId)
     }
 
-    /// The entry of `key`, if that is the first of its index since the generations ran out.
-    pub(super) fn starting_over(&mut self, key: Key) -> Option<&mut Entry<'a>> {
-        self.find(key.bits())
+    /// The entry of `seat`, if that is the first of its index since the generations ran out.
+    pub(super) fn starting_over(&mut self, seat: SeatId) -> Option<&mut Entry<'a>> {
+        self.find(seat.bits())
             .filter(|entry| entry.generation_wrapped && entry.generation == 1)
     }
 
@@ -309,13 +309,17 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
     }
 
     /// Gives a reserved entry its role.
-    pub(super) fn fill(&mut self, key: Key, role: Role<'a>) -> Result<&mut Entry<'a>, SetupError> {
+    pub(super) fn fill(
+        &mut self,
+        seat: SeatId,
+        role: Role<'a>,
+    ) -> Result<&mut Entry<'a>, SetupError> {
         let entry = self
             .table
             .entries()
-            .get_mut(usize::from(index_of(key.bits())));
+            .get_mut(usize::from(index_of(seat.bits())));
         let entry = entry
-            .filter(|entry| entry.has(key.bits()) && matches!(entry.role, Role::Reserved))
+            .filter(|entry| entry.has(seat.bits()) && matches!(entry.role, Role::Reserved))
             .ok_or(SetupError::WrongKey)?;
         self.requests = self.requests.wrapping_add(role.requests());
         entry.role = role;
@@ -324,26 +328,26 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
 
     pub(super) fn fill_srq(
         &mut self,
-        key: Key,
+        seat: SeatId,
         completer: SrqCompleter<'a>,
     ) -> Result<(), SetupError> {
         let is_basic = completer.xrc_number().is_none();
         self.fill(
-            key,
+            seat,
             Role::Srq {
                 next_basic: self.first_basic_srq,
                 completer,
             },
         )?;
         if is_basic {
-            self.first_basic_srq = Some(index_of(key.bits()));
+            self.first_basic_srq = Some(index_of(seat.bits()));
         }
         Ok(())
     }
 
-    pub(super) fn free(&mut self, key: Key) -> Result<(), SetupError> {
-        let (index, next_free) = (index_of(key.bits()), self.first_free);
-        let entry = self.find(key.bits()).ok_or(SetupError::WrongKey)?;
+    pub(super) fn free(&mut self, seat: SeatId) -> Result<(), SetupError> {
+        let (index, next_free) = (index_of(seat.bits()), self.first_free);
+        let entry = self.find(seat.bits()).ok_or(SetupError::WrongKey)?;
         let role = core::mem::replace(&mut entry.role, Role::Free { next_free });
         entry.set_handle(0);
         self.first_free = Some(index);

@@ -16,7 +16,7 @@ pub struct SendConfig {
     pub signal_all: bool,
     /// The path from the card to host memory can carry atomics.
     pub atomics: bool,
-    /// The queue pair is an XRC sender.
+    /// The queue pair is an XRC initiator.
     pub xrc: bool,
     /// The queue pair may run [`KeyRequest`](crate::KeyRequest)s.
     pub privileged: bool,

@@ -114,7 +114,7 @@ impl Dpm {
         // SAFETY: `start` is where the chain put a WQE.
         let wqe = unsafe { queue.ring().wqe(slot.start(), &mut aside) };
         let start = |parameters: DpmParameters| {
-            Burst::start(
+            BurstWriter::start(
                 &queue.bell,
                 count.wrapping_add(1),
                 self.flush_interval,
@@ -136,7 +136,7 @@ impl Dpm {
 fn push_packet<'a, H: Hal + 'a>(
     wqe: &[Element],
     always_acknowledge: bool,
-    start: impl FnOnce(DpmParameters) -> Burst<'a, H>,
+    start: impl FnOnce(DpmParameters) -> BurstWriter<'a, H>,
 ) {
     let [header, remote, payload @ ..] = wqe else {
         return;
@@ -188,14 +188,14 @@ fn push_packet<'a, H: Hal + 'a>(
 }
 
 /// Ascending 64-bit stores through the start of the doorbell page.
-struct Burst<'a, H> {
+struct BurstWriter<'a, H> {
     hal: &'a H,
     offset: u32,
     flush_at: u32,
     flush_interval: u32,
 }
 
-impl<'a, H: Hal> Burst<'a, H> {
+impl<'a, H: Hal> BurstWriter<'a, H> {
     #[inline(always)]
     fn start(
         bell: &'a QueueBell<H>,

@@ -1,6 +1,6 @@
 //! Resetting and destroying queue pairs, and the CQEs that they leave behind.
 
-use qedr_ring::{BadCqe, Key, PostError, Protocol, QpHandle, QpState, ReceiveShape, SetupError};
+use qedr_ring::{BadCqe, PostError, Protocol, QpHandle, QpState, ReceiveShape, SeatId, SetupError};
 
 use crate::support::cqe::{self, Cqe};
 use crate::support::rig::{Cq, Rig};
@@ -8,7 +8,7 @@ use crate::support::wire::{self, Kind};
 use crate::{SGE, iwarp, work};
 
 /// Reserves and frees a place `times` times, and returns its keys.
-fn churn(cq: &mut Cq<'_>, times: u16) -> Vec<Key> {
+fn churn(cq: &mut Cq<'_>, times: u16) -> Vec<SeatId> {
     let once = |_| {
         let key = cq.reserve();
         cq.queue.detach(key).unwrap();

@@ -5,9 +5,9 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use qedr_ring::{
-    BadCqe, Completion, CompletionQueue, ContiguousPages, Doorbell, DoorbellRecord, Entry, Key,
-    Pages, PostError, Protocol, QpHandle, QpState, ReceiveConfig, ReceiveQueue, ReceiveShape,
-    ScatteredPages, SendConfig, SendQueue, SendShape, Sge, SharedReceiveQueue, SrqIdentity,
+    BadCqe, Completion, CompletionQueue, ContiguousPages, Doorbell, DoorbellRecord, Entry, Pages,
+    PostError, Protocol, QpHandle, QpState, ReceiveConfig, ReceiveQueue, ReceiveShape,
+    ScatteredPages, SeatId, SendConfig, SendQueue, SendShape, Sge, SharedReceiveQueue, SrqIdentity,
     SrqShape, Table,
 };
 use typed_arena::Arena;
@@ -302,18 +302,18 @@ impl<'a, L: Layout> Cq<'a, L> {
         Ok(self.poll(usize::MAX)?.iter().map(Completion::id).collect())
     }
 
-    pub fn reserve(&mut self) -> Key {
+    pub fn reserve(&mut self) -> SeatId {
         self.queue.reserve().unwrap()
     }
 
-    pub fn attach_srq(&mut self, srq: &mut Srq<'a, L>) -> Key {
+    pub fn attach_srq(&mut self, srq: &mut Srq<'a, L>) -> SeatId {
         let key = self.reserve();
         self.queue.attach_srq(key, srq.queue.completer()).unwrap();
         key
     }
 
     /// Attaches a queue pair with no sending side, which receives through `srq`.
-    pub fn srq_user(&mut self, srq: Key) -> QpHandle {
+    pub fn srq_user(&mut self, srq: SeatId) -> QpHandle {
         let handle = QpHandle::new(None, Some(self.reserve()));
         self.queue.attach_srq_user(handle, QP_NUMBER, srq).unwrap();
         handle
@@ -328,7 +328,7 @@ pub struct Sq<'a, L: Layout = Contiguous> {
 }
 
 impl<L: Layout> Sq<'_, L> {
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> SeatId {
         self.handle.send().unwrap()
     }
 
@@ -360,7 +360,7 @@ pub struct Rq<'a, L: Layout = Contiguous> {
 }
 
 impl<L: Layout> Rq<'_, L> {
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> SeatId {
         self.handle.receive().unwrap()
     }
 

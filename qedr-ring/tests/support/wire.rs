@@ -103,7 +103,7 @@ impl Work {
             .signaled(self.signaled)
             .fenced(self.fenced)
             .solicited(self.solicited)
-            .to_srq(self.srq)
+            .via_srq(self.srq)
     }
 
     /// Bytes in the message.

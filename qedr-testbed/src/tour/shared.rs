@@ -60,7 +60,7 @@ fn send_through<'a, 'h>(
     tour.near.fill(SOURCE, LONG, tour.id)?;
     let sges = [tour.near.region.sge(SOURCE as u64, LONG as u32)];
     let request = SendRequest::new(tour.id, Operation::send(), Payload::Sges(&sges));
-    post(&mut sender, request.to_srq(xrc_number.into()))?;
+    post(&mut sender, request.via_srq(xrc_number.into()))?;
     tour.testbed.run()?;
     tour.near.completion(tour.id)?;
     let completion = tour.received(LONG)?;

@@ -143,7 +143,7 @@ fn every_id_comes_back_from_queue_pairs_that_die_in_mid_message() -> Outcome {
             let request = SendRequest::new(0, Operation::send(), Payload::Sges(&message));
             post(
                 &mut end,
-                request.to_srq(if xrc { srq.number().into() } else { 0 }),
+                request.via_srq(if xrc { srq.number().into() } else { 0 }),
             )?;
             run_lossily(&testbed, seed)?;
             assert_eq!(cq.try_next()?, None, "the message must not have ended");

@@ -52,7 +52,7 @@ fn posting_polling_and_waiting_allocate_nothing() {
             aborted
                 .push(Request::new(0, Operation::send(), take()))
                 .unwrap();
-            let rejected = far.receive(0, aborted.abort()).unwrap_err();
+            let rejected = far.receive(0, aborted.discard()).unwrap_err();
 
             let mut batch = near.batch();
             batch
@@ -61,7 +61,7 @@ fn posting_polling_and_waiting_allocate_nothing() {
             batch
                 .push(Request::new(0, Operation::send(), [take(), take()]))
                 .unwrap();
-            batch.commit();
+            batch.publish();
             far.post(Request::inline(0, Operation::send(), b"reply"))
                 .unwrap();
 

@@ -86,11 +86,11 @@ fn memory_names_its_limits() {
         );
         assert!(pd.buffers(0, 1).unwrap().is_empty());
         refused(
-            pd.expose(0, Access::READ),
+            pd.expose(0, Access::REMOTE_READ),
             "register memory: 0 bytes are fewer than the 1 needed",
         );
         assert!(
-            pd.expose(usize::MAX, Access::READ)
+            pd.expose(usize::MAX, Access::REMOTE_READ)
                 .unwrap_err()
                 .to_string()
                 .contains("no room for")
@@ -103,7 +103,7 @@ fn memory_names_its_limits() {
         );
         assert_eq!(*buffer, [1; SIZE]);
 
-        let mut memory = pd.expose(10, Access::WRITE).unwrap();
+        let mut memory = pd.expose(10, Access::REMOTE_WRITE).unwrap();
         refused(
             memory.write_at(7, &[1; 4]),
             "write exposed memory: 4 bytes at offset 7 pass its end at 10",
@@ -116,7 +116,7 @@ fn memory_names_its_limits() {
 fn exposed_memory_copies_every_range_exactly() {
     on_card(|host| {
         const LENGTH: usize = 35;
-        let mut memory = host.pd.expose(LENGTH, Access::READ).unwrap();
+        let mut memory = host.pd.expose(LENGTH, Access::REMOTE_READ).unwrap();
         let (mut model, mut fresh) = ([0; LENGTH], (1..=u8::MAX).cycle());
         for (start, end) in (0..=LENGTH).flat_map(|end| (0..=end).map(move |start| (start, end))) {
             model[start..end].fill_with(|| fresh.next().unwrap());
@@ -141,18 +141,18 @@ fn a_refused_connection_can_be_tried_again() {
             "connect the QP: the peer's qp_number is 16777216, and the limit is 16777215",
         );
         let mut eager = route;
-        eager.retries = 8;
+        eager.retry_count = 8;
         refused(
             qp.connect(&eager, &own),
-            "connect the QP: retries is 8, and the limit is 7",
+            "connect the QP: retry_count is 8, and the limit is 7",
         );
         let mut greedy = route;
-        greedy.reads += 1;
+        greedy.max_reads += 1;
         refused(
             qp.connect(&greedy, &own),
             &format!(
-                "connect the QP: reads is {}, and the limit is {}",
-                greedy.reads, route.reads
+                "connect the QP: max_reads is {}, and the limit is {}",
+                greedy.max_reads, route.max_reads
             ),
         );
         qp.connect(&route, &own).unwrap();
@@ -181,7 +181,7 @@ fn a_post_names_what_it_lacks() {
             .context
             .create_xrc_domain()
             .unwrap()
-            .create_receiver()
+            .create_target()
             .unwrap();
         refused(
             receiver.post(host.send(1)),
@@ -215,7 +215,7 @@ fn a_post_names_what_it_lacks() {
 #[test]
 fn a_queue_of_unsignaled_requests_is_not_worth_waiting_for() {
     on_card(|mut host| {
-        let target = host.pd.expose(256, Access::WRITE).unwrap();
+        let target = host.pd.expose(256, Access::REMOTE_WRITE).unwrap();
         let write = |bytes| Request::inline(0, Operation::write(target.remote()), bytes);
         // Short requests fill the queue's places, and long ones its ring.
         for (bytes, depth, places_run_out) in [(&[0][..], DEPTH, true), (&[0; 256], 128, false)] {
@@ -235,7 +235,7 @@ fn a_queue_of_unsignaled_requests_is_not_worth_waiting_for() {
             // A signaled request that was taken back will make no room.
             let mut batch = near.batch();
             batch.push(write(bytes)).unwrap();
-            batch.abort();
+            batch.discard();
             let held = first + fill(&mut near).0;
             assert_eq!(held == depth as usize, places_run_out);
             let rejected = near.post(write(bytes)).unwrap_err();

@@ -18,7 +18,7 @@ fn ids_and_tags(completions: Vec<Completion>) -> Vec<(u64, Vec<u8>)> {
 fn unsignaled_buffers_come_back_with_the_next_completion() {
     on_card(|mut host| {
         let (mut near, _far) = host.pair();
-        let target = host.pd.expose(2 * SIZE, Access::WRITE).unwrap();
+        let target = host.pd.expose(2 * SIZE, Access::REMOTE_WRITE).unwrap();
         let write = Operation::write(target.remote());
         // Five is prime to the depth, so the runs start at every slot.
         for _ in 0..2 * DEPTH {
@@ -43,8 +43,8 @@ fn unsignaled_buffers_come_back_with_the_next_completion() {
 fn a_failure_brings_back_each_buffer_once() {
     on_card(|mut host| {
         let (mut near, _far) = host.pair();
-        let [open, closed] =
-            [Access::WRITE, Access::READ].map(|access| host.pd.expose(SIZE, access).unwrap());
+        let [open, closed] = [Access::REMOTE_WRITE, Access::REMOTE_READ]
+            .map(|access| host.pd.expose(SIZE, access).unwrap());
         let mut batch = near.batch();
         for (tag, target) in (1..).zip([&open, &open, &closed, &open, &open]) {
             let request = Request::new(
@@ -54,7 +54,7 @@ fn a_failure_brings_back_each_buffer_once() {
             );
             batch.push(request.unsignaled()).unwrap();
         }
-        batch.commit();
+        batch.publish();
         let (sends, _) = host.take(3);
         let flushed: Vec<_> = sends
             .iter()
@@ -104,16 +104,16 @@ fn destroying_returns_what_is_outstanding_and_leaves_no_completion() {
 }
 
 #[test]
-fn only_a_commit_publishes() {
+fn a_batch_reaches_the_card_only_when_it_is_published() {
     on_card(|mut host| {
         let (mut near, mut far) = host.pair();
         let mut receives = far.receive_batch();
         receives.push(7, host.tagged(7)).unwrap();
-        assert_eq!(tags(receives.abort()), [7]);
+        assert_eq!(tags(receives.discard()), [7]);
         far.receive(8, host.tagged(8)).unwrap();
 
         let endings: [fn(qedr_os_linux::SendBatch<'_>); 3] = [
-            |batch| assert_eq!(tags(batch.abort()), [1, 2]),
+            |batch| assert_eq!(tags(batch.discard()), [1, 2]),
             |batch| drop(batch),
             |batch| mem::forget(batch),
         ];
@@ -154,7 +154,7 @@ fn a_rejected_request_leaves_the_batch_and_the_buffers_whole() {
             "cannot post a request: the queue already holds its 8 requests"
         );
         assert_eq!(tags(rejected.into_buffers()), [99]);
-        assert!(tags(batch.abort()).into_iter().eq(0..DEPTH as u8));
+        assert!(tags(batch.discard()).into_iter().eq(0..DEPTH as u8));
     });
 }
 
@@ -218,7 +218,7 @@ fn objects_may_be_dropped_parents_first() {
         );
         let (qp, receiver) = (
             pd.qp(&cq).srq(&basic).create().unwrap(),
-            domain.create_receiver().unwrap(),
+            domain.create_target().unwrap(),
         );
         let [first, second] = [&mut basic, &mut xrc].map(|srq| {
             let buffer = pd.buffer(SIZE).unwrap();
@@ -315,7 +315,7 @@ fn damaged_cqes_neither_lose_nor_repeat_a_buffer() {
 fn a_write_with_an_immediate_leaves_its_receive_empty() {
     on_card(|mut host| {
         let (mut near, mut far) = host.pair();
-        let target = host.pd.expose(SIZE, Access::WRITE).unwrap();
+        let target = host.pd.expose(SIZE, Access::REMOTE_WRITE).unwrap();
         far.receive(0, host.tagged(1)).unwrap();
         let write = Operation::write_with_immediate(target.remote(), 7);
         near.post(Request::inline(0, write, b"elsewhere").unsignaled())

@@ -47,7 +47,7 @@ fn an_srq_completes_out_of_order_on_two_cqs() {
 
 /// Sends each of `tags`, and returns once the card has written the far end's CQEs.
 fn deliver(host: &mut Host, near: &mut Qp, tags: Range<u8>) {
-    let target = host.pd.expose(1, Access::READ).unwrap();
+    let target = host.pd.expose(1, Access::REMOTE_READ).unwrap();
     for tag in tags {
         near.post(host.send(tag)).unwrap();
         host.next().result().unwrap();
@@ -189,9 +189,9 @@ fn an_xrc_receiver_is_shared_between_contexts() {
         let (file, mut other) = (tempfile::tempfile().unwrap(), Host::open());
         let [first, second] =
             [&host, &other].map(|each| each.context.open_xrc_domain(&file).unwrap());
-        let sender = host.pd.qp(&host.cq).create_xrc_sender().unwrap();
-        let (mut sender, receiver) = join(&host.context, sender, first.create_receiver().unwrap());
-        let _share = second.open_receiver(receiver.number()).unwrap();
+        let sender = host.pd.qp(&host.cq).create_xrc_initiator().unwrap();
+        let (mut sender, receiver) = join(&host.context, sender, first.create_target().unwrap());
+        let _share = second.open_target(receiver.number()).unwrap();
         drop(receiver);
 
         let mut srq = other
@@ -237,7 +237,7 @@ fn one_thread_posts_while_one_polls_and_one_destroys_qps() {
              pd,
              mut cq,
          }| {
-            let target = pd.expose(SIZE, Access::WRITE).unwrap();
+            let target = pd.expose(SIZE, Access::REMOTE_WRITE).unwrap();
             let write = Operation::write(target.remote());
             let handle = cq.handle();
             let create = || pd.qp(&handle).send_depth(WINDOW).create().unwrap();

@@ -32,7 +32,7 @@ fn a_wait_with_nothing_to_come_times_out() {
 fn polling_after_a_wait_raises_no_more_events() {
     on_card(|mut host| {
         let (mut near, _far) = host.pair();
-        let target = host.pd.expose(SIZE, Access::WRITE).unwrap();
+        let target = host.pd.expose(SIZE, Access::REMOTE_WRITE).unwrap();
         host.cq.wait(Duration::ZERO).unwrap_err();
         let start = Instant::now();
         for id in 0..100 {
@@ -57,7 +57,7 @@ fn polling_after_a_wait_raises_no_more_events() {
 fn an_event_names_its_queue() {
     on_card(|host| {
         let (mut near, far) = host.pair();
-        let gone = host.pd.expose(SIZE, Access::WRITE).unwrap().remote();
+        let gone = host.pd.expose(SIZE, Access::REMOTE_WRITE).unwrap().remote();
         near.post(Request::inline(0, Operation::write(gone), b"too late"))
             .unwrap();
         let event = host.context.wait_event(Duration::MAX).unwrap();

@@ -62,11 +62,11 @@ unsafe fn kind_of<'a>(init: &ibv_qp_init_attr, extension: &Extension) -> Result<
                 sender: sender()?,
                 receiver: receiver()?,
             }),
-            Ok(qp_type::XRC_INI) => Ok(QpKind::XrcSend {
+            Ok(qp_type::XRC_INI) => Ok(QpKind::XrcInitiator {
                 pd: pd()?,
                 sender: sender()?,
             }),
-            Ok(qp_type::XRC_TGT) => Ok(QpKind::XrcReceive {
+            Ok(qp_type::XRC_TGT) => Ok(QpKind::XrcTarget {
                 domain: Xrcd::required(CREATE, "xrcd", extension.xrcd)?.handle,
             }),
             _ => Err(unsupported(
@@ -123,7 +123,7 @@ unsafe fn create(
         );
         Ok((
             public,
-            Qp::new(raw, matches!(kind, QpKind::XrcSend { .. }), domain),
+            Qp::new(raw, matches!(kind, QpKind::XrcInitiator { .. }), domain),
         ))
     })
 }
@@ -200,7 +200,7 @@ pub unsafe extern "C" fn open_qp(
         if attr.qp_type != qp_type::XRC_TGT.into() {
             return Err(invalid(
                 OPERATION,
-                format_args!("type {} is not an XRC receiver", attr.qp_type),
+                format_args!("type {} is not an XRC target", attr.qp_type),
             ));
         }
         // SAFETY: the verbs contract.

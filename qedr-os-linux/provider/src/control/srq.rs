@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use qedr_os_linux::Result;
-use qedr_os_linux::raw::{self, XrcTarget};
+use qedr_os_linux::raw::{self, XrcBinding};
 use qedr_uverbs_abi::{srq_attr, srq_type};
 
 use crate::base::boundary::{self, invalid, only_known, require, unsupported};
@@ -22,7 +22,7 @@ const CREATE: &str = "create an SRQ";
 unsafe fn create(
     pd: *mut ibv_pd,
     init: *mut ibv_srq_init_attr,
-    xrc: Option<XrcTarget<'_>>,
+    xrc: Option<XrcBinding<'_>>,
 ) -> Result<*mut ibv_srq> {
     // SAFETY: by the caller's promise.
     let domain = unsafe { Pd::required(CREATE, "pd", pd) }?;
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn create_srq_ex(
             srq_type::XRC => {
                 require(CREATE, mask, XRC_FIELDS)?;
                 let domain = Xrcd::required(CREATE, "xrcd", (*init).xrcd)?.handle;
-                Some(XrcTarget {
+                Some(XrcBinding {
                     domain,
                     cq: &Cq::required(CREATE, "cq", (*init).cq)?.raw,
                 })

@@ -21,7 +21,7 @@ pub struct Pending {
 impl Pending {
     #[inline(always)]
     fn request<'a>(&self, payload: Payload<'a>) -> SendRequest<'a> {
-        request(self.id, self.flags, self.operation, payload).to_srq(self.srq_number)
+        request(self.id, self.flags, self.operation, payload).via_srq(self.srq_number)
     }
 }
 

@@ -92,7 +92,7 @@ unsafe fn request_of(
             if is_xrc { (*wr).qp_type } else { 0 },
         )
     };
-    request(id, flags, operation, payload).to_srq(srq_number)
+    request(id, flags, operation, payload).via_srq(srq_number)
 }
 
 /// Stages a request if it is the usual kind: one buffer, and nothing wrong.

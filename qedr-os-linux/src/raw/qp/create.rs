@@ -6,13 +6,13 @@
 
 use std::sync::Arc;
 
-use qedr_ring::{Key, Protocol, QpHandle, ReceiveConfig, ReceiveShape, SendConfig, SendShape};
+use qedr_ring::{Protocol, QpHandle, ReceiveConfig, ReceiveShape, SeatId, SendConfig, SendShape};
 use qedr_uverbs_abi::{self as abi, qedr, qp_type};
 
 use super::{Capacity, Qp, SharedSide, Side};
 use crate::raw::memory::Shadow;
 use crate::raw::object::KernelObject;
-use crate::raw::place::Place;
+use crate::raw::seat::Seat;
 use crate::raw::{
     Context, Cq, Lock, Options, ReceiveQueue, RingMemory, RingPurpose, SendQueue, Srq, Threading,
 };
@@ -70,24 +70,38 @@ pub enum QpKind<'a> {
         receiver: Receiver<'a>,
     },
     /// The sending end of an XRC connection.
-    XrcSend {
+    XrcInitiator {
         /// The handle of its protection domain.
         pd: u32,
         /// Its sending side.
         sender: Sender<'a>,
     },
     /// The receiving end of an XRC connection. It has no queue of its own.
+    XrcTarget {
+        /// The handle of its XRC domain.
+        domain: u32,
+    },
+    /// The former name of [`XrcInitiator`](Self::XrcInitiator).
+    #[deprecated(note = "it is now `XrcInitiator`")]
+    XrcSend {
+        /// The handle of its protection domain.
+        pd: u32,
+        /// Its sending side.
+        sender: Sender<'a>,
+    },
+    /// The former name of [`XrcTarget`](Self::XrcTarget).
+    #[deprecated(note = "it is now `XrcTarget`")]
     XrcReceive {
         /// The handle of its XRC domain.
         domain: u32,
     },
 }
 
-/// A queue that has its memory and its key, and awaits its doorbell.
+/// A queue that has its memory and its seat, and awaits its doorbell.
 struct Plan<S> {
     shape: S,
     ring: RingMemory,
-    place: Place,
+    seat: Seat,
 }
 
 /// The kernel's answer, and what else both sides need to finish.
@@ -102,14 +116,19 @@ struct Created<'a> {
 impl Qp {
     /// Creates a queue pair, in the reset state.
     pub fn create(context: &Arc<Context>, kind: QpKind<'_>, options: Options<'_>) -> Result<Self> {
+        #[expect(deprecated, reason = "the former names still work")]
         let (qp_type, pd_handle, sender, receiver) = match kind {
             QpKind::Reliable {
                 pd,
                 sender,
                 receiver,
             } => (qp_type::RC, pd, Some(sender), Some(receiver)),
-            QpKind::XrcSend { pd, sender } => (qp_type::XRC_INI, pd, Some(sender), None),
-            QpKind::XrcReceive { domain } => (qp_type::XRC_TGT, domain, None, None),
+            QpKind::XrcInitiator { pd, sender } | QpKind::XrcSend { pd, sender } => {
+                (qp_type::XRC_INI, pd, Some(sender), None)
+            }
+            QpKind::XrcTarget { domain } | QpKind::XrcReceive { domain } => {
+                (qp_type::XRC_TGT, domain, None, None)
+            }
         };
         if qp_type != qp_type::RC {
             context.require_roce(OPERATION)?;
@@ -132,21 +151,21 @@ impl Qp {
                 receive = Some(plan_receive(context, cq, depth, sges, options)?);
             }
             Some(Receiver::Shared { cq, srq }) => {
-                let place = Place::reserve(OPERATION, context, cq)?;
-                let srq_key = srq.key_on(OPERATION, context, cq)?;
+                let seat = Seat::reserve(OPERATION, context, cq)?;
+                let srq_seat = srq.seat_on(OPERATION, context, cq)?;
                 shared = Some((
                     SharedSide {
-                        place,
+                        seat,
                         _srq: Arc::clone(srq),
                     },
-                    srq_key,
+                    srq_seat,
                 ));
                 (request.is_srq, request.srq_handle) = (1, srq.handle());
             }
             None => {}
         }
-        if let Some(Plan { shape, ring, place }) = &send {
-            request.send_cq_handle = place.cq.handle();
+        if let Some(Plan { shape, ring, seat }) = &send {
+            request.send_cq_handle = seat.cq.handle();
             (request.max_send_wr, request.max_send_sge) = (shape.depth(), shape.sges());
             request.max_inline_data = shape.inline();
             (memory.sq_addr, memory.sq_len) = (ring.address(), ring.length());
@@ -155,14 +174,14 @@ impl Qp {
             (request.max_recv_wr, request.max_recv_sge) = (shape.depth(), shape.sges());
             (memory.rq_addr, memory.rq_len) = (ring.address(), ring.length());
         }
-        let receive_place = receive
+        let receive_seat = receive
             .as_ref()
-            .map(|plan| &plan.place)
-            .or(shared.as_ref().map(|(side, _)| &side.place));
-        request.recv_cq_handle = receive_place.map_or(0, |place| place.cq.handle());
+            .map(|plan| &plan.seat)
+            .or(shared.as_ref().map(|(side, _)| &side.seat));
+        request.recv_cq_handle = receive_seat.map_or(0, |seat| seat.cq.handle());
         let handle = QpHandle::new(
-            send.as_ref().map(|plan| plan.place.key),
-            receive_place.map(|place| place.key),
+            send.as_ref().map(|plan| plan.seat.id),
+            receive_seat.map(|seat| seat.id),
         );
         memory.qp_handle_hi = (handle.to_bits() >> u32::BITS) as u32;
         memory.qp_handle_lo = handle.to_bits() as u32;
@@ -264,7 +283,7 @@ fn plan_send(
     Ok(Plan {
         shape,
         ring,
-        place: Place::reserve(OPERATION, context, sender.cq)?,
+        seat: Seat::reserve(OPERATION, context, sender.cq)?,
     })
 }
 
@@ -280,7 +299,7 @@ fn plan_receive(
     Ok(Plan {
         shape,
         ring,
-        place: Place::reserve(OPERATION, context, cq)?,
+        seat: Seat::reserve(OPERATION, context, cq)?,
     })
 }
 
@@ -291,10 +310,10 @@ impl Created<'_> {
         xrc: bool,
         signal_all: bool,
     ) -> Result<Side<SendQueue>> {
-        let (Plan { shape, ring, place }, card) = (plan, &self.card);
+        let (Plan { shape, ring, seat }, card) = (plan, &self.card);
         let refuse = Error::setup(OPERATION);
         // SAFETY: a `Side` keeps the record and the storage for as long as its queue
-        // and its place. The `Qp` around it holds the context.
+        // and its seat. The `Qp` around it holds the context.
         let ((hal, doorbell, record), (shadow, words)) = unsafe {
             let doorbell =
                 self.context
@@ -308,19 +327,19 @@ impl Created<'_> {
         config.dpm = self.context.dpm;
         config.simd = self.context.simd;
         let (queue, completer) = SendQueue::new(hal, ring, words, config).map_err(refuse)?;
-        place.visit(OPERATION, |cq, _| {
+        seat.visit(OPERATION, |cq, _| {
             cq.attach_send(self.handle, self.number, completer)
         })?;
         Ok(Side {
             queue: Lock::new(queue, self.threading),
-            place,
+            seat,
             shadow,
             _record: record,
         })
     }
 
     fn finish_receive(&self, plan: Plan<ReceiveShape>) -> Result<Side<ReceiveQueue>> {
-        let (Plan { shape, ring, place }, card) = (plan, &self.card);
+        let (Plan { shape, ring, seat }, card) = (plan, &self.card);
         let refuse = Error::setup(OPERATION);
         // SAFETY: as in `finish_send`.
         let ((hal, doorbell, record), (shadow, words)) = unsafe {
@@ -334,19 +353,19 @@ impl Created<'_> {
             _ => ReceiveConfig::roce(shape, doorbell),
         };
         let (queue, completer) = ReceiveQueue::new(hal, ring, words, config).map_err(refuse)?;
-        place.visit(OPERATION, |cq, _| {
+        seat.visit(OPERATION, |cq, _| {
             cq.attach_receive(self.handle, self.number, completer)
         })?;
         Ok(Side {
             queue: Lock::new(queue, self.threading),
-            place,
+            seat,
             shadow,
             _record: record,
         })
     }
 
-    fn finish_shared(&self, side: SharedSide, srq: Key) -> Result<SharedSide> {
-        side.place.visit(OPERATION, |cq, _| {
+    fn finish_shared(&self, side: SharedSide, srq: SeatId) -> Result<SharedSide> {
+        side.seat.visit(OPERATION, |cq, _| {
             cq.attach_srq_user(self.handle, self.number, srq)
         })?;
         Ok(side)

@@ -54,7 +54,7 @@ fn a_roll_back_leaves_the_pollers_slot_alone() {
     loom::model(|| {
         let mut ledger = Ledger::ordered(2);
         let published = lend_when_free(&mut ledger, 1);
-        ledger.commit();
+        ledger.publish();
         let poller = thread::spawn(move || finish_send(published));
         lend_when_free(&mut ledger, 2);
         // SAFETY: the ledger is ordered, and nothing has seen that request.

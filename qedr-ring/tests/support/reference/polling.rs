@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use qedr_ring::{Arm, Key, QpHandle};
+use qedr_ring::{Arm, QpHandle, SeatId};
 
 use super::lists::{Done, Step};
 use super::{Receiving, World, XRC_CQ, XRC_NUMBER};
@@ -11,7 +11,7 @@ use crate::cqe::{self, Cqe, Type};
 use crate::rig::{Cq, Layout};
 use crate::wire;
 
-fn bits(key: Key) -> u32 {
+fn bits(key: SeatId) -> u32 {
     QpHandle::new(Some(key), None).to_bits() as u32
 }
 
@@ -34,7 +34,7 @@ struct Waiting {
 pub struct Poller<'a, L: Layout> {
     pub cq: Cq<'a, L>,
     /// Its key for the basic shared receive queue.
-    pub srq_key: Key,
+    pub srq_key: SeatId,
     reports_orphans: bool,
     armed: u8,
     /// CQEs that had been written at the last arm.
@@ -46,7 +46,7 @@ pub struct Poller<'a, L: Layout> {
 }
 
 impl<'a, L: Layout> Poller<'a, L> {
-    pub fn new(mut cq: Cq<'a, L>, srq_key: Key, reports_orphans: bool) -> Self {
+    pub fn new(mut cq: Cq<'a, L>, srq_key: SeatId, reports_orphans: bool) -> Self {
         if reports_orphans {
             cq.queue.report_orphans();
         }
@@ -243,14 +243,14 @@ impl<L: Layout> World<'_, L> {
     }
 
     /// Marks the CQEs that wait for a queue that has been reset.
-    pub(super) fn forget(&mut self, cq: usize, handle: QpHandle, key: Key) {
+    pub(super) fn forget(&mut self, cq: usize, handle: QpHandle, key: SeatId) {
         for Waiting { cqe, forgotten } in &mut self.pollers[cq].waiting {
             *forgotten |= cqe.handle() == handle.to_bits() && key_in(*cqe) == bits(key);
         }
     }
 
     /// Detaches a queue, and returns the doorbell that this should have rung.
-    pub(super) fn detach(&mut self, cq: usize, key: Key) -> Vec<Event> {
+    pub(super) fn detach(&mut self, cq: usize, key: SeatId) -> Vec<Event> {
         self.pollers[cq].cq.queue.detach(key).unwrap();
         self.pollers[cq].freed_keys.push(bits(key));
         self.tidy(cq)

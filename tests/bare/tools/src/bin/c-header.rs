@@ -8,6 +8,7 @@ fn main() -> Result<()> {
     cbindgen::Builder::new()
         .with_config(config)
         .with_src("qedr-os-bare/src/lib.rs")
+        .with_src("qedr-ring/src/access.rs")
         .with_src("qedr-ring/src/request.rs")
         .generate()?
         .write(&mut header);

@@ -1,58 +1,58 @@
-//! A queue's place in the table of its completion queue, and how it leaves.
+//! A queue's seat in the table of its completion queue, and how it leaves.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use qedr_ring::{Key, SetupError};
+use qedr_ring::{SeatId, SetupError};
 
 use super::cq::Queue;
 use super::{Context, Cq};
 use crate::{Error, Result};
 
 /// It is given up on drop at the latest.
-pub(super) struct Place {
+pub(super) struct Seat {
     pub(super) cq: Arc<Cq>,
-    pub(super) key: Key,
+    pub(super) id: SeatId,
     has_left: AtomicBool,
 }
 
-impl Place {
+impl Seat {
     pub(super) fn reserve(
         operation: &'static str,
         context: &Arc<Context>,
         cq: &Arc<Cq>,
     ) -> Result<Self> {
         cq.kernel.check_context(operation, context)?;
-        let key = cq.visit(Queue::reserve)?.map_err(Error::setup(operation))?;
+        let id = cq.visit(Queue::reserve)?.map_err(Error::setup(operation))?;
         Ok(Self {
             cq: Arc::clone(cq),
-            key,
+            id,
             has_left: AtomicBool::new(false),
         })
     }
 
-    /// Runs `action` on the completion queue, unless the place has been given up.
-    /// Its key may be another queue's by then.
+    /// Runs `action` on the completion queue, unless the seat has been given up.
+    /// Its id may be another queue's by then.
     pub(super) fn visit(
         &self,
         operation: &'static str,
-        action: impl FnOnce(&mut Queue, Key) -> Result<(), SetupError>,
+        action: impl FnOnce(&mut Queue, SeatId) -> Result<(), SetupError>,
     ) -> Result<()> {
         let outcome = self.cq.visit(|queue| match self.has_left.load(Acquire) {
             true => Err(SetupError::WrongKey),
-            false => action(queue, self.key),
+            false => action(queue, self.id),
         });
         outcome?.map_err(Error::setup(operation))
     }
 
-    /// Gives the place up, and says whether that is done. Until it is, a poll may
+    /// Gives the seat up, and says whether that is done. Until it is, a poll may
     /// use the queue's completing half.
     pub(super) fn leave(&self) -> bool {
         if !self.has_left.load(Acquire) {
             // The flag tells how it went.
-            let _ = self.visit("leave the CQ", |queue, key| {
-                queue.detach(key)?;
+            let _ = self.visit("leave the CQ", |queue, id| {
+                queue.detach(id)?;
                 self.has_left.store(true, Release);
                 Ok(())
             });
@@ -60,32 +60,32 @@ impl Place {
         self.has_left.load(Acquire)
     }
 
-    /// Has `destroy` end a queue in the kernel, and gives up its `places`.
+    /// Has `destroy` end a queue in the kernel, and gives up its `seats`.
     ///
     /// Meanwhile the kernel flushes the queue, and may give its number to another. So
     /// from the start, a poll on another thread sees none of its completions.
     pub(super) fn leave_after<'a, R>(
         operation: &'static str,
-        places: impl Iterator<Item = &'a Self> + Clone,
+        seats: impl Iterator<Item = &'a Self> + Clone,
         destroy: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        let mute = |place: &Self, on| place.visit(operation, |queue, key| queue.mute(key, on));
-        let outcome = (places.clone())
-            .try_for_each(|place| mute(place, true))
+        let mute = |seat: &Self, on| seat.visit(operation, |queue, id| queue.mute(id, on));
+        let outcome = (seats.clone())
+            .try_for_each(|seat| mute(seat, true))
             .and_then(|()| destroy());
-        for place in places {
+        for seat in seats {
             if outcome.is_ok() {
-                place.leave();
+                seat.leave();
             } else {
-                // A place that cannot be reached has not been muted either.
-                let _ = mute(place, false);
+                // A seat that cannot be reached has not been muted either.
+                let _ = mute(seat, false);
             }
         }
         outcome
     }
 }
 
-impl Drop for Place {
+impl Drop for Seat {
     fn drop(&mut self) {
         self.leave();
     }
