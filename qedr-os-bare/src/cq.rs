@@ -22,7 +22,8 @@ use crate::{ControlPlane, Device, Error, Refused};
 #[non_exhaustive]
 #[repr(C)]
 pub struct CqSettings {
-    /// Completions that it must hold. With less than 32 more than its queues hold,
+    /// Completions that it must hold. Where DMA is not coherent, add two cache lines
+    /// of them for what destroyed queues leave. With less than 32 more than its queues hold,
     /// a poll may ring several doorbells. Default: 127, which is one page.
     pub depth: u32,
     /// Queues that it may serve. Each side of a queue pair counts, as does each

@@ -252,11 +252,12 @@ impl<C: ControlPlane> FastRegion<'_, C> {
         access: Access,
     ) -> Result<KeyRequest, MemoryError> {
         let region = &mut self.0;
+        // First, so that undoing a call that has failed takes nothing back.
+        region.before_map = region.key as u8;
         let platform = &region.device.platform;
         region
             .list
             .fill(platform, pages, span.pages()?, span.page_size)?;
-        region.before_map = region.key as u8;
         region.set_generation(region.before_map.wrapping_add(1));
         region.address = span.address;
         let registration = FastRegistration {

@@ -28,7 +28,8 @@ pub enum Arm {
 /// A completion queue. It owns the completing halves of the queues that it serves.
 ///
 /// It cannot overflow while its [depth](Self::depth) is at least the number of requests
-/// that are posted and not yet polled, whichever threads post and poll.
+/// that are posted and not yet polled, whichever threads post and poll. Where DMA is not
+/// coherent, destroyed queues may keep a [few entries](Hal::cache_line_size) besides.
 pub struct CompletionQueue<'a, H: Hal, T> {
     reader: Reader<H>,
     registry: Registry<'a, T>,
@@ -89,8 +90,8 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.reader.arm(on);
     }
 
-    /// Notes that an event has come. That ends the arm, unless no CQE has been
-    /// written since it: then the event is an older one.
+    /// Notes that an event has come. That ends the arm, unless the event may
+    /// be from an earlier one.
     pub fn event_arrived(&mut self) {
         self.reader.event_arrived();
     }

@@ -131,7 +131,13 @@ fn already_destroyed(operation: &'static str) -> Error {
 
 impl<C: Command> Drop for KernelObject<C> {
     fn drop(&mut self) {
-        if self.is_alive() && self.destroy("destroy a queue").is_err() {
+        // The kernel gives EIO once the device has been unplugged, and its queues have gone with it.
+        let is_gone = |error: Error| error.errno() == libc::EIO;
+        if self.is_alive()
+            && !self
+                .destroy("destroy a queue")
+                .map_or_else(is_gone, |_| true)
+        {
             // The card may still use the pages, and their owner could hand them out again.
             mem::forget(mem::take(&mut self.rings));
         }

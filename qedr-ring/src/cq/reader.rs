@@ -34,6 +34,8 @@ pub(super) struct Reader<H: Hal> {
     armed: ArmFlags,
     /// The position of the first entry that was written after the last arm.
     armed_at: u64,
+    /// Events of earlier arms that may be unread, while armed for solicited completions.
+    older_events: u8,
     /// Every entry before this position is known to have been written.
     written: u64,
 }
@@ -50,6 +52,7 @@ impl<H: Hal> Reader<H> {
             slack: 0,
             armed: UNARMED,
             armed_at: 0,
+            older_events: 0,
             written: 0,
         })
     }
@@ -135,7 +138,8 @@ impl<H: Hal> Reader<H> {
     }
 
     pub(super) fn arm(&mut self, on: Arm) {
-        if self.armed != ARMED_FOR_ANY {
+        let (before, was_armed_at) = (self.armed, self.armed_at);
+        if before != ARMED_FOR_ANY {
             self.armed = match on {
                 Arm::Any => ARMED_FOR_ANY,
                 Arm::Solicited => ARMED_FOR_SOLICITED,
@@ -143,11 +147,21 @@ impl<H: Hal> Reader<H> {
         }
         self.ring_doorbell();
         self.armed_at = self.end();
+        // A CQE does not say whether it was solicited, so there its position is not enough.
+        let answered = u8::from(self.armed_at > was_armed_at);
+        self.older_events = match (before, self.armed) {
+            (ARMED_FOR_SOLICITED, ARMED_FOR_SOLICITED) => {
+                self.older_events.saturating_add(answered)
+            }
+            _ => 0,
+        };
     }
 
     /// An event with no CQE behind it since the last arm answers an earlier one.
     pub(super) fn event_arrived(&mut self) {
-        if self.armed != UNARMED && self.end() > self.armed_at {
+        if let Some(left) = self.older_events.checked_sub(1) {
+            self.older_events = left;
+        } else if self.armed != UNARMED && self.end() > self.armed_at {
             self.disarm();
         }
     }

@@ -66,7 +66,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Whether `cqe`, which waits at `offset`, is known to be from a destroyed queue or from before a reset.
     pub(super) fn is_stale(&mut self, cqe: Cqe, offset: u32) -> bool {
         let position = self.reader.position().wrapping_add(offset.into());
-        self.registry.was_freed(seat_of(cqe))
+        self.registry.was_freed(seat_of(cqe), position)
             || self
                 .registry
                 .owner_of(cqe)

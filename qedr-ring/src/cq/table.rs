@@ -265,11 +265,12 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         }
     }
 
-    /// Whether `seat` was given out, and has been freed since.
-    pub(super) fn was_freed(&mut self, seat: u32) -> bool {
+    /// Whether `seat` was given out, and has been freed since the CQE at `position` was written.
+    pub(super) fn was_freed(&mut self, seat: u32, position: u64) -> bool {
         self.at(index_of(seat)).is_some_and(|entry| {
             let given_out = entry.generation_wrapped || generation_of(seat) <= entry.generation;
-            generation_of(seat) != 0 && given_out && !entry.has(seat)
+            let came_round = entry.generation_wrapped && position < entry.valid_from;
+            generation_of(seat) != 0 && given_out && (came_round || !entry.has(seat))
         })
     }
 

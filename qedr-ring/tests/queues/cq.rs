@@ -169,6 +169,22 @@ fn an_older_event_does_not_end_an_arm() {
     }
 }
 
+#[test]
+fn an_older_event_and_an_unsolicited_cqe_do_not_end_a_solicited_arm() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut rq = rig.receiver(&mut cq, 4);
+    for id in 1..=2 {
+        cq.queue.arm(Arm::Solicited);
+        arrive(&mut cq, &mut rq, id);
+    }
+    for (consumed, flag) in [(1, ARM_SOLICITED), (2, 0)] {
+        cq.queue.event_arrived();
+        cq.poll(1).unwrap();
+        assert_eq!(cq.record.get(), wire::cq_word(consumed, flag));
+    }
+}
+
 /// Each completion is answered with a new request, which the card finishes at once.
 #[test]
 fn a_cq_as_deep_as_its_queue_has_room_as_soon_as_a_request_is_polled() {

@@ -54,10 +54,10 @@ fn queues_agree_with_the_reference_across_the_16_bit_wrap() {
 fn seeded_runs_put_the_same_bytes_on_the_bus_on_every_host() {
     let digests = [1, 2, 3, 4].map(|seed| play(&script(seed, 20_000), Card::Sound, 0).digest);
     let pinned = [
-        0x6116_b36f_bdd3_07c7,
+        0xe788_a86b_9541_e12f,
         0xe2d7_b789_ac78_e1a0,
-        0xbd41_45d1_c7dd_77a9,
-        0x8184_adcb_8791_3736,
+        0xfcd4_35f6_f670_86b1,
+        0x73ca_edef_2abe_ab7e,
     ];
     assert_eq!(digests, pinned, "{digests:#018x?}");
 }

@@ -213,6 +213,23 @@ fn orphans_come_back_flushed_and_under_no_number() {
 }
 
 #[test]
+fn an_orphan_is_still_reported_when_its_seat_has_come_round() {
+    let rig = Rig::new();
+    let (mut cq, mut srq) = (rig.cq(1), basic(&rig, 1, 1));
+    cq.queue.report_orphans();
+    let key = cq.attach_srq(&mut srq);
+    let old = cq.srq_user(key);
+    cq.write(Cqe::shared(old, srq.post(1, &[SGE]).unwrap()));
+    let mut seat = old.receive().unwrap();
+    for _ in 0..u16::MAX {
+        cq.queue.detach(seat).unwrap();
+        seat = cq.reserve();
+    }
+    assert_eq!(Some(seat), old.receive());
+    assert_eq!(cq.ids(), Ok(vec![1]));
+}
+
+#[test]
 fn orphans_can_be_taken_from_behind_other_completions() {
     let rig = Rig::new();
     let (mut cq, mut srq) = (rig.cq(1), basic(&rig, 8, 1));

@@ -115,6 +115,10 @@ fn a_registration_that_is_discarded_and_undone_spends_no_key() -> Outcome {
         keys.push(region.key());
         write(&testbed, &mut near, region.remote(0), 8, 1)?;
         change(&testbed, &mut far, region.invalidate(1))?;
+
+        // SAFETY: the invalidation has completed.
+        assert!(unsafe { region.map(0, buffer.span(), [], Access::ALL) }.is_err());
+        region.undo_map();
     }
     assert_go_round(&keys);
     Ok(())

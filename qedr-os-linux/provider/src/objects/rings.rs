@@ -7,6 +7,8 @@ use std::ptr::NonNull;
 use qedr_os_linux::raw::{Mapping, RingMemory, RingPurpose, RingSource};
 use qedr_uverbs_abi::qedr;
 
+use super::domain::Pd;
+use super::object::{Private, Use};
 use crate::libibverbs::library::library;
 use crate::libibverbs::sys::{Allocate, Free, IBV_ALLOCATOR_USE_DEFAULT, ibv_pd};
 
@@ -49,6 +51,8 @@ struct Allocated {
     source: ProgramRings,
     start: NonNull<u8>,
     resource_type: u64,
+    /// `free` is given the domain, and another thread may be the last to hold a CQ.
+    _domain: Use,
 }
 
 // SAFETY: verbs may be called from any thread, so the program's allocator must expect that.
@@ -90,6 +94,8 @@ impl RingSource for ProgramRings {
             source: *self,
             start,
             resource_type,
+            // SAFETY: this allocator is part of that domain, which is alive while it is borrowed.
+            _domain: unsafe { Pd::of(self.domain) }.hold(),
         };
         if !start.addr().get().is_multiple_of(alignment) {
             log!(

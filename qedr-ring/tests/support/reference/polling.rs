@@ -39,6 +39,7 @@ pub struct Poller<'a, L: Layout> {
     armed: u8,
     /// CQEs that had been written at the last arm.
     armed_at: u32,
+    older_events: u8,
     waiting: VecDeque<Waiting>,
     freed_keys: Vec<u32>,
     consumed: u32,
@@ -56,6 +57,7 @@ impl<'a, L: Layout> Poller<'a, L> {
             reports_orphans,
             armed: 0,
             armed_at: 0,
+            older_events: 0,
             waiting: VecDeque::new(),
             freed_keys: Vec::new(),
             consumed: 0,
@@ -77,6 +79,11 @@ impl<'a, L: Layout> Poller<'a, L> {
 
     pub fn arm(&mut self, arm: Arm, flag: u8) -> Vec<Event> {
         self.cq.queue.arm(arm);
+        if (self.armed, flag) != (wire::ARM_SOLICITED, wire::ARM_SOLICITED) {
+            self.older_events = 0;
+        } else if self.cq.produced() > self.armed_at {
+            self.older_events = self.older_events.saturating_add(1);
+        }
         if self.armed != wire::ARM_ANY {
             self.armed = flag;
         }
@@ -86,7 +93,9 @@ impl<'a, L: Layout> Poller<'a, L> {
 
     pub fn event_arrived(&mut self) {
         self.cq.queue.event_arrived();
-        if self.cq.produced() > self.armed_at {
+        if self.older_events > 0 {
+            self.older_events -= 1;
+        } else if self.cq.produced() > self.armed_at {
             self.armed = 0;
         }
     }
