@@ -127,6 +127,7 @@ layout! {
 impl Cqe {
     /// Whether the entry is for a queue of this `kind`, and has no error. It is one comparison.
     #[inline]
+    #[doc(hidden)]
     pub const fn is_success_of(&self, kind: CqeType) -> bool {
         const KIND: u8 = CqeFlags::new().with_kind(CqeType::XrcSrq).into_bits();
         let tail = u16::from_le_bytes([self.flags.0, self.status]);

@@ -62,6 +62,7 @@ describe!(Cq<>, icid: icid);
 
 impl<C: ControlPlane> Device<'_, C> {
     /// Creates a completion queue.
+    #[doc(alias = "ibv_create_cq")]
     pub fn create_cq(&self, settings: &CqSettings) -> Result<Cq<'_, C>, Error<C::Error>> {
         if !self.notifier.has_vector(settings.vector) {
             return Err(Error::NoSuchVector(settings.vector));
@@ -105,7 +106,7 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
         match Queue::new(device.hal.clone(), pages, table, doorbell) {
             Ok(mut queue) => {
                 queue.report_orphans();
-                log!(debug, "created CQ {}: {}", icid, command);
+                log!(debug, "created CQ {}: {:?}", icid, command);
                 let users = ManuallyDrop::new(users);
                 Ok(Self {
                     device,
@@ -127,6 +128,7 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
     }
 
     /// Destroys a queue that serves no other.
+    #[doc(alias = "ibv_destroy_cq")]
     pub fn destroy(self) -> Result<(), Refused<Self, C::Error>> {
         let cq = Refused::unless(self, |cq| {
             cq.users.check_none()?;
@@ -157,6 +159,7 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
     /// A shared receive that a destroyed queue pair had taken comes back as
     /// flushed, under the queue pair number 0.
     #[inline]
+    #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
         self.note_notification();
         self.queue.poll(limit, deliver)
@@ -194,6 +197,7 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
     ///
     /// One arm can give several interrupts. Until the first has been served, a
     /// narrower arm leaves a wider one in force.
+    #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&mut self, on: Arm) {
         if self.signal.lower() {
             self.queue.event_arrived();

@@ -49,6 +49,7 @@ describe!(Device<>, dpi: dpi);
 
 impl<'a, C: ControlPlane> Device<'a, C> {
     /// Starts RDMA on the card behind `control`.
+    #[doc(alias = "ibv_open_device")]
     pub fn open(
         control: C,
         arena: &'a Arena<'a>,
@@ -67,7 +68,7 @@ impl<'a, C: ControlPlane> Device<'a, C> {
             Ok((dpi, hal)) => {
                 log!(
                     debug,
-                    "opened a device on doorbell page {}: {}",
+                    "opened a device on doorbell page {}: {:?}",
                     dpi,
                     capabilities
                 );
@@ -98,6 +99,7 @@ impl<'a, C: ControlPlane> Device<'a, C> {
     /// The doorbell page must go first, so the device cannot be handed back if the
     /// card then refuses to stop. The refusal holds the control plane, and the
     /// CNQs keep their memory.
+    #[doc(alias = "ibv_close_device")]
     pub fn close(self) -> Result<C, Refused<C, C::Error>> {
         // SAFETY: a device has one arena.
         unsafe { self.generations.free(self.arena) };
@@ -115,16 +117,19 @@ impl<'a, C: ControlPlane> Device<'a, C> {
     }
 
     /// Takes a protection domain.
+    #[doc(alias = "ibv_alloc_pd")]
     pub fn create_pd(&self) -> Result<Pd, Error<C::Error>> {
         self.control.alloc_pd().map_err(failed("alloc_pd"))
     }
 
     /// Gives back a protection domain that nothing uses any more.
+    #[doc(alias = "ibv_dealloc_pd")]
     pub fn destroy_pd(&self, pd: Pd) -> Result<(), Error<C::Error>> {
         self.control.dealloc_pd(pd).map_err(failed("dealloc_pd"))
     }
 
     /// Takes an XRC domain.
+    #[doc(alias = "ibv_open_xrcd")]
     pub fn create_xrc_domain(&self) -> Result<XrcDomain, Error<C::Error>> {
         self.control.alloc_xrcd().map_err(failed("alloc_xrcd"))
     }
@@ -156,9 +161,10 @@ impl<'a, C: ControlPlane> Device<'a, C> {
     }
 
     /// Takes the oldest asynchronous event.
+    #[doc(alias = "ibv_get_async_event")]
     pub fn next_event(&self) -> Option<Event> {
         self.control.next_event().inspect(|_event| {
-            log!(info, "event: {}", _event);
+            log!(info, "event: {:?}", _event);
         })
     }
 

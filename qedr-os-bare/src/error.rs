@@ -188,7 +188,7 @@ impl<E: Debug + Display> core::error::Error for Error<E> {}
 /// Names the command in a control plane's error.
 pub(crate) fn failed<E>(command: &'static str) -> impl FnOnce(E) -> Error<E> {
     move |cause| {
-        log!(warn, "{=str} failed", command);
+        log!(warn, "{} failed", command);
         Error::Control { command, cause }
     }
 }

@@ -10,6 +10,46 @@
 //! A [`Device`] then creates [`Cq`]s, [`Qp`]s, [`Srq`]s and [`Region`]s. A
 //! creation that fails gives back all that it took.
 //!
+//! # Example
+//!
+//! A queue pair that is connected to itself writes to its own region. A
+//! `qedr_testbed::Host` can be the `control`, with its arena and address.
+//!
+//! ```
+//! use core::net::IpAddr;
+//!
+//! use qedr_os_bare::ring::{Operation, Payload, SendRequest};
+//! use qedr_os_bare::*;
+//!
+//! fn say_hello<C: ControlPlane>(
+//!     control: C,
+//!     arena: &Arena<'_>,
+//!     address: IpAddr,
+//! ) -> Result<(), Error<C::Error>> {
+//!     let device = Device::open(control, arena, &DeviceSettings::default())?;
+//!     let pd = device.create_pd()?;
+//!     let mut cq = device.create_cq(&CqSettings::default())?;
+//!     let mut qp = device.create_qp(&QpSettings::new(pd), &mut cq, None)?;
+//!     let region = device.create_region(pd, 4096, Access::LOCAL_WRITE | Access::REMOTE_WRITE)?;
+//!     qp.connect(&Connection::new(address, address, qp.number()))?;
+//!
+//!     // As in verbs, a request gives no completion unless it is signaled.
+//!     let write = Operation::write(region.remote(0));
+//!     let request = SendRequest::new(1, write, Payload::Inline(b"hello")).signaled(true);
+//!     // SAFETY: inline data is copied, so the card is lent no buffer.
+//!     if unsafe { qp.post_send(&request) }.is_ok() {
+//!         while let Ok(None) = cq.try_next() {}
+//!     }
+//!
+//!     qp.destroy(&mut [&mut cq])?;
+//!     cq.destroy()?;
+//!     region.destroy()?;
+//!     device.destroy_pd(pd)?;
+//!     device.close()?;
+//!     Ok(())
+//! }
+//! ```
+//!
 //! # Teardown
 //!
 //! The card may use an object's memory until it has confirmed the object's end,
@@ -33,11 +73,14 @@
     reason = "a refusal hands its object back, and there is no heap to box it in"
 )]
 
-/// Logs through defmt where that is on, and otherwise compiles to nothing.
+/// Logs through defmt and `log`, where they are on, and otherwise compiles to nothing.
+/// The format must suit both.
 macro_rules! log {
     ($level:ident, $($arguments:tt)+) => {
         #[cfg(all(feature = "defmt", target_os = "none"))]
         defmt::$level!($($arguments)+);
+        #[cfg(feature = "log")]
+        ::log::$level!($($arguments)+);
     };
 }
 

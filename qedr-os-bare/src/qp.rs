@@ -55,6 +55,7 @@ impl<C: ControlPlane> Qp<'_, C> {
     ///
     /// The core driver destroys no live connection, so it goes to the error state
     /// first. If the step after that is refused, it comes back flushed.
+    #[doc(alias = "ibv_destroy_qp")]
     pub fn destroy(self, cqs: &mut [&mut Cq<'_, C>]) -> Result<(), Refused<Self, C::Error>> {
         let mut qp = Refused::unless(self, |qp| {
             Seat::check_all_among(&qp.seats, cqs)?;
@@ -75,6 +76,7 @@ impl<C: ControlPlane> Qp<'_, C> {
     }
 
     /// The number that the peer must be told.
+    #[doc(alias = "qp_num")]
     pub fn number(&self) -> u32 {
         self.ids.number
     }
@@ -85,6 +87,7 @@ impl<C: ControlPlane> Qp<'_, C> {
     }
 
     /// Asks the card for the state. A failed request changes it without notice.
+    #[doc(alias = "ibv_query_qp")]
     pub fn state(&self) -> Result<QpState, Error<C::Error>> {
         self.device
             .control
@@ -96,6 +99,7 @@ impl<C: ControlPlane> Qp<'_, C> {
     ///
     /// If the control plane refuses a step, destroy the queue pair. The core driver
     /// would take a second try for a success without carrying it out.
+    #[doc(alias = "ibv_modify_qp")]
     pub fn connect(&mut self, connection: &Connection) -> Result<(), Error<C::Error>> {
         connection.check()?;
         if self.state != QpState::Init || core::mem::replace(&mut self.connect_was_tried, true) {
@@ -133,7 +137,7 @@ impl<C: ControlPlane> Qp<'_, C> {
             .control
             .modify_qp(self.ids, state, connection)
             .map_err(failed("modify_qp"))?;
-        log!(debug, "QP {=u32:#x} is in {}", self.ids.number, state);
+        log!(debug, "QP {:#x} is in {:?}", self.ids.number, state);
         self.state = state;
         if let Some(send) = &mut self.queues.send {
             send.set_state(state);
@@ -224,6 +228,7 @@ impl<C: ControlPlane> Qp<'_, C> {
     ///
     /// As for [`stage_send`](Self::stage_send).
     #[inline]
+    #[doc(alias("ibv_post_send", "wr_id"))]
     pub unsafe fn post_send(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe { self.stage_send(request) }.map(|()| self.publish_sends())
@@ -261,6 +266,7 @@ impl<C: ControlPlane> Qp<'_, C> {
     ///
     /// As for [`stage_send`](Self::stage_send).
     #[inline]
+    #[doc(alias = "ibv_post_recv")]
     pub unsafe fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe { self.stage_receive(id, sges) }.map(|()| self.publish_receives())

@@ -56,6 +56,7 @@ impl Span {
 
 /// A registered region. `M` is the memory that it owns: a [`Buffer`], or nothing.
 #[must_use = "a region that is dropped stays registered, and keeps its memory"]
+#[doc(alias("MR", "ibv_mr"))]
 pub struct Region<'a, C: ControlPlane, M = Buffer<'a, C>> {
     pub(crate) device: &'a Device<'a, C>,
     key: u32,
@@ -72,6 +73,7 @@ describe!(Region<M>, key: key);
 
 impl<C: ControlPlane> Device<'_, C> {
     /// Takes a buffer of `size` bytes from the arena, and registers it.
+    #[doc(alias = "ibv_reg_mr")]
     pub fn create_region(
         &self,
         pd: Pd,
@@ -90,6 +92,7 @@ impl<C: ControlPlane> Device<'_, C> {
     /// # Safety
     ///
     /// Until the region is destroyed, the card may use the memory as `access` allows.
+    #[doc(alias = "ibv_reg_mr")]
     pub unsafe fn register(
         &self,
         pd: Pd,
@@ -160,7 +163,7 @@ impl<'a, C: ControlPlane, M> Region<'a, C, M> {
             device.control.free_tid(tid);
             return Err(failed("register_tid")(cause));
         }
-        log!(debug, "registered {}", command);
+        log!(debug, "registered {:?}", command);
         generation.set(command.generation);
         Ok(Self {
             device,
@@ -179,6 +182,7 @@ impl<'a, C: ControlPlane, M> Region<'a, C, M> {
     }
 
     /// Takes the region from the card, and returns its memory.
+    #[doc(alias = "ibv_dereg_mr")]
     pub fn destroy(self) -> Result<M, Refused<Self, C::Error>> {
         let (control, tid) = (&self.device.control, self.key >> u8::BITS);
         let region = Refused::unless(self, |_| {
@@ -192,6 +196,7 @@ impl<'a, C: ControlPlane, M> Region<'a, C, M> {
     }
 
     /// The key, which serves both as the local and as the remote one.
+    #[doc(alias("lkey", "rkey"))]
     pub fn key(&self) -> u32 {
         self.key
     }
@@ -229,6 +234,7 @@ impl<C: ControlPlane> Region<'_, C> {
 /// A region that requests on a send queue register and invalidate, with no
 /// control command. Its key and addresses are those of the last [`map`](Self::map).
 #[must_use = "a region that is dropped keeps its key and its page list"]
+#[doc(alias = "FRWR")]
 pub struct FastRegion<'a, C: ControlPlane>(Region<'a, C, ()>);
 
 describe!(FastRegion<>, key: key);

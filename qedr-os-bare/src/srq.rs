@@ -62,6 +62,7 @@ describe!(Srq<>, number: number);
 impl<C: ControlPlane> Device<'_, C> {
     /// Creates a shared receive queue for reliable connections that complete
     /// their receives on any of `cqs`.
+    #[doc(alias = "ibv_create_srq")]
     pub fn create_srq<'a>(
         &'a self,
         settings: &SrqSettings,
@@ -123,7 +124,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
             cqs,
         ) {
             Ok(queue) => {
-                log!(debug, "created SRQ {}: {}", number, command);
+                log!(debug, "created SRQ {}: {:?}", number, command);
                 Ok(Self {
                     device,
                     queue: Borrower::new(queue),
@@ -177,6 +178,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
     /// Destroys a queue that no queue pair uses. `cqs` must include those that it was created on.
     ///
     /// The receives that no poll has returned are the caller's again, with no completion.
+    #[doc(alias = "ibv_destroy_srq")]
     pub fn destroy(self, cqs: &mut [&mut Cq<'_, C>]) -> Result<(), Refused<Self, C::Error>> {
         let mut srq = Refused::unless(self, |srq| {
             srq.holdings.users.check_none()?;
@@ -197,6 +199,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
     }
 
     /// Asks for one event when the queue holds fewer than `limit` receives.
+    #[doc(alias = "ibv_modify_srq")]
     pub fn set_limit(&mut self, limit: u32) -> Result<(), Error<C::Error>> {
         self.device
             .control
@@ -240,6 +243,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
     ///
     /// As for [`stage`](Self::stage).
     #[inline]
+    #[doc(alias = "ibv_post_srq_recv")]
     pub unsafe fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe { self.stage(id, sges) }.map(|()| self.publish())

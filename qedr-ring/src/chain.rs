@@ -94,8 +94,11 @@ impl<P: Pages> Chain<P> {
         size: u32,
         fill: impl FnOnce(ElementWriter),
     ) -> u32 {
+        debug_assert!((1..=MAX_WQE_ELEMENTS as u32).contains(&size));
+        debug_assert!(self.head <= self.stop && self.stop <= self.ring.len());
         let start = self.head;
         let in_place = path == Path::Quick || self.fits(size);
+        debug_assert!(!in_place || self.fits(size));
         let mut aside = MaybeUninit::<[Element; MAX_WQE_ELEMENTS]>::uninit();
         let first = if in_place {
             // SAFETY: `head` is below `stop`, which is at most the length.
@@ -136,6 +139,7 @@ impl<P: Pages> Chain<P> {
 
     /// Goes back to where an earlier WQE starts.
     pub(crate) fn rewind(&mut self, start: u32) {
+        debug_assert!(start < self.ring.len());
         self.head = start;
         self.stop = start;
     }

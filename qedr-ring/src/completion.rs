@@ -42,6 +42,7 @@ impl Opcode {
 /// Why a request failed, in the card's own words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[doc(alias = "ibv_wc_status")]
 pub enum Failure {
     /// The status of a send queue's request.
     Requester(RequesterStatus),
@@ -73,6 +74,7 @@ impl core::error::Error for Failure {}
 /// A finished request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[doc(alias("ibv_wc", "WC"))]
 pub struct Completion {
     id: u64,
     qp_number: u32,
@@ -167,6 +169,7 @@ impl Completion {
 
     /// The id that the request was posted with.
     #[inline(always)]
+    #[doc(alias = "wr_id")]
     pub const fn id(&self) -> u64 {
         self.id
     }
@@ -175,6 +178,7 @@ impl Completion {
     /// handle in the CQE, which under Linux is 0. It is 0 for an
     /// [orphan](crate::CompletionQueue::report_orphans) too.
     #[inline(always)]
+    #[doc(alias = "qp_num")]
     pub const fn qp_number(&self) -> u32 {
         self.qp_number
     }
@@ -187,6 +191,7 @@ impl Completion {
 
     /// Bytes in the message, if it succeeded.
     #[inline(always)]
+    #[doc(alias = "byte_len")]
     pub const fn length(&self) -> u32 {
         self.length
     }
@@ -203,6 +208,7 @@ impl Completion {
 
     /// The immediate value that a received message carried.
     #[inline(always)]
+    #[doc(alias = "imm_data")]
     pub const fn immediate(&self) -> Option<u32> {
         if self.carried.immediate() {
             Some(self.immediate_or_key)
@@ -213,6 +219,7 @@ impl Completion {
 
     /// The local key that a received message invalidated.
     #[inline(always)]
+    #[doc(alias = "invalidated_rkey")]
     pub const fn invalidated_key(&self) -> Option<u32> {
         let invalidated = self.carried.invalidate() && !self.carried.immediate();
         if invalidated {

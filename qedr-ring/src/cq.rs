@@ -30,6 +30,7 @@ pub enum Arm {
 /// It cannot overflow while its [depth](Self::depth) is at least the number of requests
 /// that are posted and not yet polled, whichever threads post and poll. Where DMA is not
 /// coherent, destroyed queues may keep a [few entries](Hal::cache_line_size) besides.
+#[doc(alias = "CQ")]
 pub struct CompletionQueue<'a, H: Hal, T> {
     reader: Reader<H>,
     registry: Registry<'a, T>,
@@ -86,6 +87,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// Each doorbell asks again, in case this one is dropped, until the event has
     /// [arrived](Self::event_arrived). So one arm can give several events, and until
     /// then a narrower arm leaves a wider one in force.
+    #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&mut self, on: Arm) {
         self.reader.arm(on);
     }

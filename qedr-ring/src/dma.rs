@@ -6,6 +6,8 @@ use core::slice;
 
 use qedr_hsi::limits::{CQE_SIZE, ELEMENT_SIZE, MAX_WQE_ELEMENTS, PAGE_SIZE};
 use qedr_hsi::{Cqe, CqeFlags, SrqProducers, WqeHeader};
+use volatile::VolatilePtr;
+use volatile::access::ReadOnly;
 use zerocopy::IntoBytes;
 
 use crate::{Hal, Pages, Resource, SetupError};
@@ -76,6 +78,7 @@ impl<P: Pages> ElementRing<P> {
     /// Brings an index of less than twice the length back into the ring.
     #[inline(always)]
     pub(crate) fn wrap(&self, index: u32) -> u32 {
+        debug_assert!(index / 2 < self.len);
         if index >= self.len {
             index.wrapping_sub(self.len)
         } else {
@@ -98,6 +101,7 @@ impl<P: Pages> ElementRing<P> {
     /// `index` is less than the length.
     #[inline(always)]
     pub(crate) unsafe fn element(&self, index: u32) -> NonNull<Element> {
+        debug_assert!(index < self.len);
         // SAFETY: the element is inside the pages, by the caller's promise.
         unsafe {
             self.pages
@@ -161,6 +165,7 @@ impl<P: Pages> ProducerPage<P> {
     /// Firmware acts on the count of requests, so that one goes last.
     #[inline(always)]
     pub(crate) fn publish(&mut self, hal: &impl Hal, elements: u32, requests: u32) {
+        // Ref: qelr `qelr_post_srq_recv`.
         for (offset, value) in [
             (offset_of!(SrqProducers, elements), elements),
             (offset_of!(SrqProducers, requests), requests),
@@ -170,7 +175,7 @@ impl<P: Pages> ProducerPage<P> {
             let counter = unsafe { self.0.byte(offset) };
             // SAFETY: as above. An aligned native word cannot reach the card torn.
             unsafe {
-                counter.cast::<u32>().write_volatile(value.to_le());
+                VolatilePtr::new(counter.cast::<u32>()).write(value.to_le());
                 hal.clean_cache(counter, size_of::<u32>());
             }
         }
@@ -185,6 +190,7 @@ pub(crate) struct CqeCursor {
 }
 
 impl CqeCursor {
+    // The toggle is 1 on the first lap, and flips at each wrap. Ref: qelr `consume_cqe`.
     pub(crate) const START: Self = Self {
         index: 0,
         toggle: true,
@@ -234,6 +240,7 @@ impl<P: Pages> CqeRing<P> {
     /// `cursor` is [`CqeCursor::START`], or was moved only by this ring's methods.
     #[inline(always)]
     pub(crate) unsafe fn entry(&self, cursor: CqeCursor) -> NonNull<u8> {
+        debug_assert!(cursor.index < self.len);
         // SAFETY: such a cursor's index is less than the length.
         unsafe {
             self.pages
@@ -264,17 +271,19 @@ impl<P: Pages> CqeRing<P> {
         // SAFETY: passed on to the caller.
         let entry = unsafe { self.is_written(hal, cursor).then(|| self.entry(cursor)) }?;
         // The rest may not be read, nor cached, before the toggle that vouches for it.
+        // Ref: qelr `qelr_poll_cq`.
         hal.read_barrier();
         // SAFETY: the entry is in the ring.
         unsafe { hal.invalidate_cache(entry, CQE_SIZE) };
-        let words = entry.cast::<u64>();
-        // SAFETY: both words are aligned, and inside the entry.
-        let (handle, tail) =
-            unsafe { (words.add(1).read_volatile(), words.add(3).read_volatile()) };
+        // SAFETY: the words are aligned and inside the entry, and the caller limits their life.
+        let words =
+            [0, 1, 2, 3].map(|word| unsafe { VolatilePtr::new_read_only(entry.cast().add(word)) });
+        let [head, handle, body, tail] = words;
         Some(WrittenCqe {
-            words,
-            handle,
-            tail,
+            head,
+            handle: handle.read(),
+            body,
+            tail: tail.read(),
         })
     }
 
@@ -289,7 +298,7 @@ impl<P: Pages> CqeRing<P> {
         // SAFETY: by the caller's promise, this is a whole and aligned CQE in live pages.
         unsafe {
             let entry = self.entry(cursor);
-            entry.cast().write_volatile(words);
+            VolatilePtr::new(entry.cast()).write(words);
             hal.clean_cache(entry, CQE_SIZE);
         }
     }
@@ -299,8 +308,9 @@ impl<P: Pages> CqeRing<P> {
 /// the rest takes no registers while its queue is looked up. No word is read twice.
 #[derive(Clone, Copy)]
 pub(crate) struct WrittenCqe {
-    words: NonNull<u64>,
+    head: VolatilePtr<'static, u64, ReadOnly>,
     handle: u64,
+    body: VolatilePtr<'static, u64, ReadOnly>,
     tail: u64,
 }
 
@@ -313,14 +323,7 @@ impl WrittenCqe {
 
     #[inline(always)]
     pub(crate) fn whole(self) -> Cqe {
-        // SAFETY: both words are aligned, and inside an entry of a live ring.
-        let (head, body) = unsafe {
-            (
-                self.words.read_volatile(),
-                self.words.add(2).read_volatile(),
-            )
-        };
-        zerocopy::transmute!([head, self.handle, body, self.tail])
+        zerocopy::transmute!([self.head.read(), self.handle, self.body.read(), self.tail])
     }
 }
 
@@ -330,5 +333,6 @@ impl WrittenCqe {
 #[inline(always)]
 pub(crate) unsafe fn toggle_of(entry: NonNull<u8>) -> bool {
     // SAFETY: the flags are inside the entry. The card may be writing them, hence volatile.
-    CqeFlags::from_bits(unsafe { entry.add(offset_of!(Cqe, flags)).read_volatile() }).toggle()
+    let flags = unsafe { VolatilePtr::new_read_only(entry.add(offset_of!(Cqe, flags))) };
+    CqeFlags::from_bits(flags.read()).toggle()
 }

@@ -3,6 +3,7 @@
 use core::ptr::NonNull;
 
 use qedr_hsi::{Aggregation, ArmFlags, CqCommand, CqDoorbell, QueueDoorbell};
+use volatile::VolatilePtr;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::transmute;
 
@@ -89,13 +90,14 @@ impl<H: Hal> QueueBell<H> {
     /// Brings the record up to date, and returns the doorbell's value.
     #[inline(always)]
     pub(crate) fn record(&self, producer: u32) -> u32 {
+        // It counts WQEs and not elements, modulo 2¹⁶. Ref: qelr `qelr_inc_sw_prod_u16`.
         let word: U32 = transmute!(QueueDoorbell {
             icid: self.doorbell.icid.into(),
             producer: (producer as u16).into(),
         });
         if let Some(record) = &self.doorbell.record {
             // SAFETY: the record's creator vouched for the word.
-            unsafe { record.0.cast::<u32>().write_volatile(word.get().to_le()) };
+            unsafe { VolatilePtr::new(record.0.cast()) }.write(word.get().to_le());
         }
         word.get()
     }
@@ -104,6 +106,7 @@ impl<H: Hal> QueueBell<H> {
     #[inline(always)]
     pub(crate) fn ring(&self, producer: u32) {
         self.hal.doorbell_start();
+        // Ref: qelr `doorbell_qp`.
         let value = self.record(producer);
         // SAFETY: `new` checked the offset.
         unsafe { self.hal.store32(self.doorbell.offset, value) };
@@ -130,6 +133,7 @@ impl<H: Hal> CqBell<H> {
 
     #[inline(always)]
     pub(crate) fn ring(&self, consumed: u32, arm: ArmFlags) {
+        // Ref: qelr `doorbell_cq`. Linux aggregates its own CQs by maximum, not by setting.
         let word: U64 = transmute!(CqDoorbell {
             icid: self.doorbell.icid.into(),
             arm,
@@ -141,7 +145,7 @@ impl<H: Hal> CqBell<H> {
         self.hal.doorbell_start();
         if let Some(record) = &self.doorbell.record {
             // SAFETY: the record's creator vouched for the word.
-            unsafe { record.0.write_volatile(word.get().to_le()) };
+            unsafe { VolatilePtr::new(record.0) }.write(word.get().to_le());
         }
         // SAFETY: `new` checked the offset.
         unsafe { self.hal.store64(self.doorbell.offset, word.get()) };

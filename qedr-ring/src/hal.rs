@@ -119,6 +119,7 @@ pub unsafe trait Hal {
 /// Each page must be aligned to 16 bytes, initialised, and valid for reads and
 /// writes for as long as the value lives, wherever it moves. Nothing but this
 /// value and the card may use it. The methods' answers must never change.
+#[doc(alias = "PBL")]
 pub unsafe trait Pages {
     /// Each page follows the one before in the CPU's address space.
     const CONTIGUOUS: bool;

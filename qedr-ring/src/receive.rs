@@ -96,6 +96,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
         }
         self.open = state != QpState::Reset;
         // Firmware learns of the queue only now, and has missed its doorbells.
+        // Ref: qelr `qelr_update_qp_state`.
         if state == QpState::ReadyToReceive && self.queue.published() != 0 {
             self.replay_doorbell();
         }
@@ -147,6 +148,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     #[inline(never)]
     fn build_fully(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // Firmware needs an element even if only an immediate value is expected.
+        // Ref: qelr `qelr_post_recv`.
         let empty = Sge::default();
         let (first, rest) = sges.split_first().unwrap_or((&empty, &[]));
         self.build(Path::Full, id, first, rest)
@@ -179,6 +181,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
                 count as u32,
                 #[inline(always)]
                 |mut writer| {
+                    // Only the first element has the count. Ref: qelr `qelr_post_recv`.
                     writer.put(rq_sge(first, count as u8));
                     for sge in rest {
                         writer.put(rq_sge(sge, 0));
@@ -194,6 +197,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     ///
     /// As for [`stage`](Self::stage).
     #[inline(always)]
+    #[doc(alias = "ibv_post_recv")]
     pub unsafe fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe { self.stage(id, sges) }?;
@@ -224,6 +228,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     fn ring(&self, producer: u32) {
         let bell = &self.queue.bell;
         bell.ring(producer);
+        // Ref: the end of qelr `qelr_post_recv`.
         if let Some(offset) = self.iwarp_offset {
             let word: U32 = zerocopy::transmute!(FlagsDoorbell {
                 icid: bell.icid().into(),
@@ -274,6 +279,7 @@ impl ReceiveCompleter<'_> {
         qp_number: u32,
         consume: impl FnOnce(),
     ) -> Result<Option<Completion>, BadCqe> {
+        // Only a flush says how far it reaches. Ref: qelr `process_resp_flush`.
         let finished = if cqe.status == ResponderStatus::FLUSHED {
             self.0.up_to(cqe.rq_consumer_or_srq.get())
         } else {

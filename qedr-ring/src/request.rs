@@ -8,12 +8,14 @@ use crate::Opcode;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 #[repr(C)]
+#[doc(alias = "ibv_sge")]
 pub struct Sge {
     /// The buffer's address in its region.
     pub address: u64,
     /// Bytes in the buffer.
     pub length: u32,
     /// The region's local key.
+    #[doc(alias = "lkey")]
     pub key: u32,
 }
 
@@ -22,8 +24,10 @@ pub struct Sge {
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 pub struct Remote {
     /// The address in the region.
+    #[doc(alias = "remote_addr")]
     pub address: u64,
     /// The region's remote key.
+    #[doc(alias = "rkey")]
     pub key: u32,
 }
 
@@ -43,6 +47,7 @@ pub enum Payload<'a> {
 /// It holds its WQE's fields ready made, so that building needs no second match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
+#[doc(alias = "ibv_wr_opcode")]
 pub struct Operation {
     pub(crate) kind: WqeType,
     pub(crate) opcode: Opcode,
@@ -153,6 +158,7 @@ impl Operation {
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 #[must_use]
+#[doc(alias("ibv_send_wr", "WR"))]
 pub struct SendRequest<'a> {
     pub(crate) id: u64,
     pub(crate) operation: Operation,
@@ -164,6 +170,7 @@ pub struct SendRequest<'a> {
 impl<'a> SendRequest<'a> {
     /// An unsignaled request, whose completion will carry `id`.
     #[inline(always)]
+    #[doc(alias = "wr_id")]
     pub const fn new(id: u64, operation: Operation, payload: Payload<'a>) -> Self {
         Self {
             id,
@@ -198,6 +205,7 @@ impl<'a> SendRequest<'a> {
 
     /// Names the peer's shared receive queue, on an XRC queue pair.
     #[inline(always)]
+    #[doc(alias = "remote_srqn")]
     pub const fn via_srq(mut self, number: u32) -> Self {
         self.srq_number = number;
         self
@@ -219,6 +227,7 @@ pub struct FastRegistration {
     /// Bytes in the region, below 2⁴⁰.
     pub length: u64,
     /// The bus address of the region's page list.
+    #[doc(alias = "PBL")]
     pub page_list: u64,
     /// Bytes in each of those pages: a power of two from 4,096 up.
     pub page_size: u32,
@@ -239,6 +248,7 @@ pub struct KeyRequest {
 
 impl KeyRequest {
     /// Makes `key` invalid.
+    #[doc(alias = "IBV_WR_LOCAL_INV")]
     pub const fn invalidate(id: u64, key: u32) -> Self {
         Self {
             id,
@@ -249,6 +259,7 @@ impl KeyRequest {
     }
 
     /// Makes `key`, whose low byte the caller chooses, valid for `region`.
+    #[doc(alias("IB_WR_REG_MR", "FRWR"))]
     pub const fn fast_register(id: u64, key: u32, region: FastRegistration) -> Self {
         Self {
             registration: Some(region),

@@ -112,6 +112,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     fn apply_state(&mut self) {
         use QpState::{Error, ReadyToSend, SendQueueDrain, SendQueueError};
         let running = self.protocol == Protocol::Iwarp || self.state == ReadyToSend;
+        // Ref: qelr `qelr_post_send`.
         let open = running || matches!(self.state, SendQueueDrain | SendQueueError | Error);
         self.accepted = if open { self.supported } else { 0 };
         // A burst could reach the wire while the queue should be holding back.
@@ -152,6 +153,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     ///
     /// As for [`stage`](Self::stage).
     #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe { self.stage(request) }?;
@@ -168,6 +170,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         if first == end {
             return;
         }
+        // Ref: qelr `qelr_init_dpm_info`.
         let alone = end.wrapping_sub(self.queue.completed()) == 1;
         self.queue.publish();
         if !(alone && self.dpm.is_on() && self.dpm.push(&self.queue, first)) {
@@ -235,6 +238,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
             opcode,
             flags,
         };
+        // Each WQE gives the size of the one before. Ref: qelr `__qelr_post_send`.
         let control = WqeControl {
             kind,
             flags,

@@ -125,6 +125,7 @@ impl<'a, T: Copy + Default> Consumer<'a, T> {
     fn window(&mut self, first: u32, count: u32) -> Option<Finished<'_, 'a, T>> {
         let ring = self.0;
         let outstanding = ring.counters().published.load(Acquire).wrapping_sub(first);
+        debug_assert!(outstanding <= ring.slots());
         (count <= outstanding).then_some(Finished {
             ring,
             first,

@@ -188,9 +188,10 @@ impl SrqShape {
 
     /// 4 KiB pages for the ring. The producer counters need one more.
     ///
-    /// Every request has room for four SGEs, as in rdma-core's `qelr_create_srq_buffers`.
-    /// That is the vendor's margin against overwriting a WQE that firmware still reads.
+    /// Every request has room for four SGEs, which is
+    /// the vendor's margin against overwriting a WQE that firmware still reads.
     pub const fn pages(self) -> u32 {
+        // Ref: qelr `qelr_create_srq_buffers`.
         ring_pages(self.depth(), MAX_SGES as u32 + srq::HEADER_ELEMENTS)
     }
 

@@ -113,6 +113,7 @@ impl SrqIdentity {
 }
 
 /// The posting half of a shared receive queue.
+#[doc(alias = "SRQ")]
 pub struct SharedReceiveQueue<'a, H: Hal> {
     hal: H,
     chain: Chain<H::Pages>,
@@ -273,6 +274,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
     #[inline(always)]
     fn make_room(&mut self, size: u32) -> Result<(), PostError> {
         let load = self.load();
+        debug_assert!(load.requests() <= self.depth && load.elements() <= self.chain.ring().len());
         let free = self.chain.ring().len().saturating_sub(load.elements());
         self.request_limit = self
             .requests
@@ -310,6 +312,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
     ///
     /// As for [`stage`](Self::stage).
     #[inline(always)]
+    #[doc(alias = "ibv_post_srq_recv")]
     pub unsafe fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
         unsafe { self.stage(id, sges) }?;

@@ -116,6 +116,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
             path.require_full()?;
             self.make_room(size)?;
         }
+        debug_assert!(self.outstanding() < self.depth);
         let count = self.staged;
         // SAFETY: there is room in the chain, and the caller vouched for the rest.
         let start = unsafe { self.chain.append(path, self.bell.hal(), size, fill) };
@@ -165,6 +166,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
 
     /// Starts again from the first element, as firmware does after a reset.
     pub(crate) fn restart(&mut self, consumer: &mut Consumer<'_, T>) -> Result<(), SetupError> {
+        // Ref: qelr `qelr_reset_qp_hwq_info`.
         self.shadow.restart(consumer)?;
         self.chain.rewind(0);
         self.staged = 0;

@@ -8,6 +8,7 @@ use crate::BusAddress;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 #[repr(C)]
+#[doc(alias = "PBL")]
 pub struct RingTable {
     /// A one-level page buffer list (PBL).
     pub address: BusAddress,
@@ -38,6 +39,7 @@ pub struct TidCommand {
     /// The base-2 logarithm of the size of its pages.
     pub page_size_log: u8,
     /// Its page list.
+    #[doc(alias = "PBL")]
     pub page_list: BusAddress,
     /// The list holds the addresses of further lists.
     pub two_level: bool,

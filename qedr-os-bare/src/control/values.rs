@@ -44,6 +44,7 @@ impl Capabilities {
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 #[non_exhaustive]
 #[repr(C)]
+#[doc(alias = "ibv_qp_attr")]
 pub struct Connection {
     /// This port's GID: an IPv6 address, or a mapped IPv4 one.
     pub local_gid: [u8; 16],

@@ -5,6 +5,8 @@
 
 use core::ptr::NonNull;
 
+use volatile::VolatilePtr;
+
 const WORD: usize = size_of::<usize>();
 
 /// Gives `step` the offset of each access to `length` bytes of `shared`, and whether
@@ -30,9 +32,9 @@ pub(super) unsafe fn copy_out(shared: NonNull<u8>, private: NonNull<u8>, length:
         let (from, to) = (shared.add(offset), private.add(offset));
         if is_word {
             to.cast()
-                .write_unaligned(from.cast::<usize>().read_volatile());
+                .write_unaligned(VolatilePtr::new_read_only(from.cast::<usize>()).read());
         } else {
-            to.write(from.read_volatile());
+            to.write(VolatilePtr::new_read_only(from).read());
         }
     });
 }
@@ -47,10 +49,9 @@ pub(super) unsafe fn copy_in(shared: NonNull<u8>, private: NonNull<u8>, length: 
     for_each_access(shared, length, |offset, is_word| unsafe {
         let (from, to) = (private.add(offset), shared.add(offset));
         if is_word {
-            to.cast()
-                .write_volatile(from.cast::<usize>().read_unaligned());
+            VolatilePtr::new(to.cast()).write(from.cast::<usize>().read_unaligned());
         } else {
-            to.write_volatile(from.read());
+            VolatilePtr::new(to).write(from.read());
         }
     });
 }

@@ -59,6 +59,7 @@ impl QpSettings {
 impl<C: ControlPlane> Device<'_, C> {
     /// Creates a reliable connection's queue pair. It completes on `cq`, but for
     /// its receives if there is a `receive_cq`.
+    #[doc(alias = "ibv_create_qp")]
     pub fn create_qp<'a>(
         &'a self,
         settings: &QpSettings,
@@ -150,7 +151,7 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
             let command = self.command(device, &holdings, handle_of(&seats), cqs);
             // SAFETY: from here on the rings are freed only after `destroy_qp` has succeeded.
             let ids = unsafe { device.control.create_qp(&command) }.map_err(failed("create_qp"))?;
-            log!(debug, "created QP {=u32:#x}: {}", ids.number, command);
+            log!(debug, "created QP {:#x}: {:?}", ids.number, command);
             Ok((ids, command.event_handle))
         });
         let (ids, event_handle) = created.inspect_err(|_| Seat::leave(&mut seats, cqs))?;

@@ -31,8 +31,10 @@ pub struct RegionKeys {
     /// The handle that deregisters it.
     pub handle: u32,
     /// The key for SGEs.
+    #[doc(alias = "lkey")]
     pub local: u32,
     /// The key for the peer. It is 0 without remote access.
+    #[doc(alias = "rkey")]
     pub remote: u32,
 }
 
@@ -190,6 +192,7 @@ impl Context {
     }
 
     /// Frees a protection domain that nothing uses.
+    #[doc(alias = "ibv_dealloc_pd")]
     pub fn free_pd(&self, pd_handle: u32) -> Result<()> {
         self.call("free the PD", &abi::DeallocPd { pd_handle })
     }
@@ -201,6 +204,7 @@ impl Context {
     ///
     /// With remote rights, a peer may read or write the bytes at any time until
     /// they are deregistered.
+    #[doc(alias = "ibv_reg_mr")]
     pub unsafe fn register(
         &self,
         pd_handle: u32,
@@ -226,6 +230,7 @@ impl Context {
     }
 
     /// Deregisters a region.
+    #[doc(alias = "ibv_dereg_mr")]
     pub fn deregister(&self, mr_handle: u32) -> Result<()> {
         self.call("deregister memory", &abi::DeregMr { mr_handle })
     }

@@ -150,6 +150,7 @@ impl Cq {
     }
 
     /// Makes the queue hold at least `depth` completions, if its ring has room. The card cannot change a ring.
+    #[doc(alias = "ibv_resize_cq")]
     pub fn grow(&self, depth: u32) -> Result<()> {
         self.visit(|queue| {
             queue.require_depth(depth.max(queue.depth()))?;
@@ -209,6 +210,7 @@ impl Cq {
 
     /// As [`qedr_ring::CompletionQueue::try_poll_one`]. It never waits for the lock.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn try_poll_one(&self, deliver: impl FnMut(Completion)) -> Option<usize> {
         // The watch may lag until the next doorbell. Before that the card cannot reuse its entry.
         self.queue.try_lock()?.try_poll_one(deliver)
@@ -247,6 +249,7 @@ impl Cq {
 
     /// Destroys the queue in the kernel, as dropping it would, and returns how
     /// many events were read for it.
+    #[doc(alias = "ibv_destroy_cq")]
     pub fn destroy(&self) -> Result<abi::DestroyCqResp> {
         self.kernel.destroy("destroy the CQ")
     }

@@ -3,6 +3,7 @@
 use std::ptr::NonNull;
 
 use qedr_ring::Hal;
+use volatile::VolatilePtr;
 
 use super::{Mapping, RingMemory};
 
@@ -43,22 +44,12 @@ unsafe impl Hal for LinuxHal {
     #[inline(always)]
     unsafe fn store32(&self, offset: u32, value: u32) {
         // SAFETY: the caller keeps the word aligned and inside the page, which is still mapped.
-        unsafe {
-            self.page
-                .add(offset as usize)
-                .cast::<u32>()
-                .write_volatile(value.to_le())
-        }
+        unsafe { VolatilePtr::new(self.page.add(offset as usize).cast()) }.write(value.to_le());
     }
 
     #[inline(always)]
     unsafe fn store64(&self, offset: u32, value: u64) {
         // SAFETY: as above.
-        unsafe {
-            self.page
-                .add(offset as usize)
-                .cast::<u64>()
-                .write_volatile(value.to_le())
-        }
+        unsafe { VolatilePtr::new(self.page.add(offset as usize).cast()) }.write(value.to_le());
     }
 }

@@ -107,6 +107,7 @@ impl<T> Lock<T> {
 
     /// Like [`lock`](Self::lock), but gives up at once if it would have to wait.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         if self.threading.shared {
             // Not rare, but beside the exchange a jump costs nothing.
@@ -156,6 +157,7 @@ impl<T> Lock<T> {
     ///
     /// The caller holds the lock, and has forgotten the guard.
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn force_unlock(&self) {
         self.held.store(false, Release);
     }

@@ -130,6 +130,7 @@ impl Qp {
     /// The handle in `change` is ignored.
     ///
     /// A reset forgets the outstanding requests and their waiting completions.
+    #[doc(alias = "ibv_modify_qp")]
     pub fn modify(&self, change: &abi::ModifyQp) -> Result<()> {
         self.kernel.call(
             MODIFY,
@@ -190,6 +191,7 @@ impl Qp {
     }
 
     /// The attributes in `mask` at least, with those that the kernel misreports put right.
+    #[doc(alias = "ibv_query_qp")]
     pub fn query(&self, mask: u32) -> Result<abi::QueryQpResp> {
         let request = abi::QueryQp {
             qp_handle: self.handle(),

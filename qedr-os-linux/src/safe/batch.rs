@@ -127,12 +127,14 @@ impl<'a> SendBatch<'a> {
 
     /// Hands the requests to the card, with one doorbell.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_complete")]
     pub fn publish(self) {
         self.0.ledger.publish_signaled();
         self.0.publish();
     }
 
     /// Takes the requests back, and returns their buffers in order.
+    #[doc(alias = "ibv_wr_abort")]
     pub fn discard(mut self) -> Buffers {
         self.0.discard()
     }

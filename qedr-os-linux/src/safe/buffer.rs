@@ -52,6 +52,7 @@ const ALIGNMENT: usize = 64;
 /// Ok(view[0])
 /// # }
 /// ```
+#[doc(alias("MR", "ibv_mr"))]
 pub struct Buffer(Box<Node>);
 
 /// It is on the heap so that a buffer moves as one word, and lists need no storage of their own.
@@ -76,6 +77,7 @@ unsafe impl Sync for Node {}
 
 impl Pd {
     /// Registers one buffer of zeros, whose length is its `capacity`.
+    #[doc(alias = "ibv_reg_mr")]
     pub fn buffer(&self, capacity: usize) -> Result<Buffer> {
         Ok(self.buffers(1, capacity)?.remove(0))
     }
@@ -130,6 +132,7 @@ impl Buffer {
 
     /// The buffer's address, length and key, for a [raw](crate::raw) queue.
     #[inline]
+    #[doc(alias = "lkey")]
     pub fn sge(&self) -> Sge {
         self.0.sge(Extent::Length)
     }

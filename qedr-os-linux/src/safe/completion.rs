@@ -7,6 +7,7 @@ use qedr_ring::{Failure, Opcode};
 use crate::{Buffer, Buffers};
 
 /// A finished request. Dropping it frees any buffers that are still in it.
+#[doc(alias("ibv_wc", "WC"))]
 pub struct Completion {
     pub(crate) id: u64,
     pub(crate) buffers: Buffers,
@@ -16,6 +17,7 @@ pub struct Completion {
 impl Completion {
     /// The id that the request was posted with.
     #[inline]
+    #[doc(alias = "wr_id")]
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -35,18 +37,21 @@ impl Completion {
     /// The queue pair's number. It is 0 for an XRC receive, and for a
     /// [shared receive](crate::Srq) whose queue pair has been dropped.
     #[inline]
+    #[doc(alias = "qp_num")]
     pub fn qp_number(&self) -> u32 {
         self.raw.qp_number()
     }
 
     /// Bytes in the message, if it succeeded. Those of a peer's write are not in the buffers.
     #[inline]
+    #[doc(alias = "byte_len")]
     pub fn length(&self) -> u32 {
         self.raw.length()
     }
 
     /// The immediate value that a received message carried.
     #[inline]
+    #[doc(alias = "imm_data")]
     pub fn immediate(&self) -> Option<u32> {
         self.raw.immediate()
     }

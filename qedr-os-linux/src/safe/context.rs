@@ -126,6 +126,7 @@ impl Context {
     }
 
     /// The device's identity and limits.
+    #[doc(alias = "ibv_query_device")]
     pub fn attributes(&self) -> Result<Attributes> {
         let raw = &self.0.raw;
         let device = raw.query_device()?;
@@ -148,6 +149,7 @@ impl Context {
     }
 
     /// The port's state now.
+    #[doc(alias = "ibv_query_port")]
     pub fn port(&self) -> Result<Port> {
         let port = self.0.raw.query_port(PORT)?;
         let mtu = Mtu::from_code(port.active_mtu).ok_or_else(|| {
@@ -164,6 +166,7 @@ impl Context {
     }
 
     /// The entries of the port's table that are in use.
+    #[doc(alias = "ibv_query_gid")]
     pub fn gids(&self) -> Result<Vec<Gid>> {
         let length = self.0.raw.query_port(PORT)?.gid_tbl_len;
         let entry = |index: u8| {

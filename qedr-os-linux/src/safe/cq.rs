@@ -49,6 +49,7 @@ impl CqHandle {
 
 impl Context {
     /// Creates a queue for at least `depth` completions.
+    #[doc(alias = "ibv_create_cq")]
     pub fn create_cq(&self, depth: u32) -> Result<Cq> {
         self.create_cq_on(depth, 0)
     }
@@ -102,6 +103,7 @@ impl Cq {
     ///
     /// A bad CQE is reported once, and the next poll carries on behind it.
     #[inline(always)]
+    #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>, BadCqe> {
         let (cq, mut next) = (&*self.handle.raw, None);
         if cq.is_empty() {
@@ -133,6 +135,7 @@ impl Cq {
     ///
     /// This is the step for `poll(2)`, `epoll` or tokio's `AsyncFd`: call it
     /// until it gives `None`, and then wait. It never blocks.
+    #[doc(alias = "ibv_req_notify_cq")]
     pub fn poll_or_arm(&mut self, on: Arm) -> Result<Option<Completion>> {
         if let Some(completion) = self.poll()? {
             return Ok(Some(completion));
@@ -146,6 +149,7 @@ impl Cq {
 
     /// Sleeps until there is a completion. It is an error, `ETIMEDOUT`, if none
     /// comes in time. `Duration::MAX` waits for ever.
+    #[doc(alias = "ibv_get_cq_event")]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         let deadline = Deadline::after(timeout);
         loop {

@@ -26,6 +26,7 @@ pub struct Device {
 
 impl Device {
     /// The machine's FastLinQ devices, in order of name. `SYSFS_PATH` says where sysfs is, as for libibverbs.
+    #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<Self>> {
         Self::list_under(&sysfs_root())
     }
@@ -95,6 +96,7 @@ impl Device {
     }
 
     /// Opens it. A kernel whose ABI is not the one that this crate speaks is refused.
+    #[doc(alias = "ibv_open_device")]
     pub fn open(&self) -> Result<Context> {
         self.check_abi("uverbs", self.core_abi, command::ABI_VERSION)?;
         self.check_abi("qedr", self.driver_abi, qedr::ABI_VERSION)?;

@@ -44,6 +44,7 @@ pub struct XrcDomain(Arc<Domain>);
 
 impl Context {
     /// Creates a protection domain.
+    #[doc(alias = "ibv_alloc_pd")]
     pub fn create_pd(&self) -> Result<Pd> {
         let handle = self.shared().raw.allocate_pd()?;
         Ok(Pd(Domain::new(self, handle, raw::Context::free_pd)))
@@ -56,6 +57,7 @@ impl Context {
     }
 
     /// Joins the XRC domain of all who name the same `file`, or creates it.
+    #[doc(alias = "ibv_open_xrcd")]
     pub fn open_xrc_domain(&self, file: impl AsFd) -> Result<XrcDomain> {
         self.xrc_domain(file.as_fd().as_raw_fd())
     }

@@ -83,6 +83,7 @@ impl Context {
 
     /// Sleeps until there is an event. It is an error, `ETIMEDOUT`, if none
     /// comes in time. `Duration::MAX` waits for ever.
+    #[doc(alias = "ibv_get_async_event")]
     pub fn wait_event(&self, timeout: Duration) -> Result<Event> {
         let deadline = Deadline::after(timeout);
         loop {

@@ -4,6 +4,7 @@ use std::fmt::{self, Debug, Formatter};
 use std::ptr::NonNull;
 
 use qedr_ring::{Access, Remote, barrier};
+use volatile::VolatilePtr;
 
 use super::region::Region;
 use crate::{Error, Pd, Result};
@@ -31,10 +32,12 @@ const WORD: usize = size_of::<u64>();
 /// qp.receive(1, memory);
 /// # }
 /// ```
+#[doc(alias("MR", "ibv_mr"))]
 pub struct ExposedMemory(Region);
 
 impl Pd {
     /// Registers `length` bytes of zeros for peers to use.
+    #[doc(alias = "ibv_reg_mr")]
     pub fn expose(&self, length: usize, access: Access) -> Result<ExposedMemory> {
         // Without the local right, the kernel may pin the shared page of zeros in place of ours.
         Region::new(self, length, access | Access::LOCAL_WRITE).map(ExposedMemory)
@@ -48,6 +51,7 @@ impl ExposedMemory {
     }
 
     /// The address and key that a peer names the first byte by.
+    #[doc(alias = "rkey")]
     pub fn remote(&self) -> Remote {
         Remote {
             address: self.0.start().addr().get() as u64,
@@ -63,9 +67,9 @@ impl ExposedMemory {
         // SAFETY: the three parts make up a range inside the region, and the words are
         // aligned there. No thread writes it while it is borrowed.
         unsafe {
-            head.fill_with(|| advance::<u8>(&mut from).read_volatile());
-            words.fill_with(|| advance::<u64>(&mut from).read_volatile().to_ne_bytes());
-            tail.fill_with(|| advance::<u8>(&mut from).read_volatile());
+            head.fill_with(|| advance::<u8>(&mut from).read());
+            words.fill_with(|| advance::<u64>(&mut from).read().to_ne_bytes());
+            tail.fill_with(|| advance::<u8>(&mut from).read());
         }
         // A flag that was read here is not older than the data that is read next.
         barrier::from_device();
@@ -80,13 +84,13 @@ impl ExposedMemory {
         // SAFETY: as in `read_at`, and the borrow is exclusive.
         unsafe {
             for &byte in head {
-                advance(&mut to).write_volatile(byte);
+                advance(&mut to).write(byte);
             }
             for &word in words {
-                advance(&mut to).write_volatile(u64::from_ne_bytes(word));
+                advance(&mut to).write(u64::from_ne_bytes(word));
             }
             for &byte in tail {
-                advance(&mut to).write_volatile(byte);
+                advance(&mut to).write(byte);
             }
         }
         barrier::to_device();
@@ -115,12 +119,14 @@ impl ExposedMemory {
 ///
 /// # Safety
 ///
-/// That `T` is inside the cursor's region.
-unsafe fn advance<T>(cursor: &mut NonNull<u8>) -> NonNull<T> {
+/// That `T` is aligned and inside the cursor's region, which outlives the result.
+unsafe fn advance<'a, T>(cursor: &mut NonNull<u8>) -> VolatilePtr<'a, T> {
     let here = cursor.cast::<T>();
     // SAFETY: by the caller's promise.
-    *cursor = unsafe { here.add(1) }.cast();
-    here
+    unsafe {
+        *cursor = here.add(1).cast();
+        VolatilePtr::new(here)
+    }
 }
 
 impl Debug for ExposedMemory {

@@ -56,6 +56,7 @@ impl Pd {
     /// Starts on a queue pair whose requests complete on `cq`.
     ///
     /// `cq` must have room for every completion that can be waiting at once.
+    #[doc(alias = "ibv_create_qp")]
     pub fn qp<'a>(&'a self, cq: &'a impl AsRef<CqHandle>) -> QpBuilder<'a> {
         const DEPTH: u32 = 128;
         QpBuilder {
@@ -173,6 +174,7 @@ impl XrcDomain {
 
     /// Takes a share in the target that has `number`, and may be another
     /// process's. It lasts until every share has been dropped.
+    #[doc(alias = "ibv_open_qp")]
     pub fn open_target(&self, number: u32) -> Result<Qp> {
         let context = self.context().shared();
         let (source, options) = context.new_source();
@@ -217,6 +219,7 @@ impl Qp {
     }
 
     /// The number by which the peer, and each completion, names this queue pair.
+    #[doc(alias = "qp_num")]
     pub fn number(&self) -> u32 {
         self.raw.number()
     }
@@ -241,6 +244,7 @@ impl Qp {
     ///
     /// After an error it may be tried again, unless the kernel had already taken
     /// the peer's address: then the next try fails with `EISCONN`.
+    #[doc(alias = "ibv_modify_qp")]
     pub fn connect(&mut self, route: &Route, peer: &Endpoint) -> Result<()> {
         route.start(peer, &mut self.is_new, |change| self.raw.modify(change))
     }
@@ -260,6 +264,7 @@ impl Qp {
 
     /// Posts one request.
     #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
     pub fn post(&mut self, request: Request<'_>) -> Result<(), Rejected> {
         let mut batch = self.batch();
         batch.push(request)?;
@@ -269,6 +274,7 @@ impl Qp {
 
     /// Posts one receive into up to four buffers, whose completion will carry `id`.
     #[inline(always)]
+    #[doc(alias = "ibv_post_recv")]
     pub fn receive(&mut self, id: u64, buffers: impl Into<Buffers>) -> Result<(), Rejected> {
         let mut batch = self.receive_batch();
         batch.push(id, buffers)?;
@@ -278,6 +284,7 @@ impl Qp {
 
     /// Starts a list of requests that will share one doorbell.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_start")]
     pub fn batch(&mut self) -> SendBatch<'_> {
         // SAFETY: this is the send queue's ledger. A batch neither moves a queue nor changes its state.
         unsafe { SendBatch::new(self.raw.queues_mut().0, &mut self.sends) }
@@ -295,6 +302,7 @@ impl Qp {
     /// Those that it took from a shared receive queue [come back there](Srq).
     ///
     /// If the kernel refuses, the buffers are leaked, since the card may still use them.
+    #[doc(alias = "ibv_destroy_qp")]
     pub fn destroy(mut self) -> Result<Buffers> {
         self.stop()?;
         let mut buffers = self.receives.take_released();

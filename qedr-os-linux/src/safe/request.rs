@@ -14,6 +14,7 @@ use crate::{Buffers, Error, raw};
 /// queues and of bare metal, since here a completion is what brings a buffer back.
 #[derive(Debug)]
 #[must_use]
+#[doc(alias("ibv_send_wr", "WR"))]
 pub struct Request<'a> {
     id: u64,
     operation: Operation,

@@ -13,6 +13,7 @@ const OPERATION: &str = "connect the QP";
 /// This end's terms for a connection. [`Context::route`] fills in usable ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_qp_attr")]
 pub struct Route {
     /// The local address.
     pub gid: Gid,

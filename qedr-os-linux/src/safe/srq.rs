@@ -34,11 +34,13 @@ unsafe impl Sync for SharedSrq {}
 impl Pd {
     /// Creates a queue for `depth` receives of `sges` buffers each. They
     /// complete on the completion queue of whichever queue pair takes them.
+    #[doc(alias = "ibv_create_srq")]
     pub fn create_srq(&self, depth: u32, sges: u32) -> Result<Srq> {
         Srq::create(self, depth, sges, None)
     }
 
     /// Creates a queue that the targets of `domain` deliver to, and that completes on `cq`.
+    #[doc(alias = "ibv_create_srq_ex")]
     pub fn create_xrc_srq(
         &self,
         domain: &XrcDomain,
@@ -85,6 +87,7 @@ impl Srq {
     }
 
     /// The number by which an XRC initiator [names](crate::Request::via_srq) the queue.
+    #[doc(alias = "ibv_get_srq_num")]
     pub fn number(&self) -> u32 {
         self.0.raw.number()
     }
@@ -100,12 +103,14 @@ impl Srq {
     }
 
     /// Asks for one [event](crate::EventKind::SrqLimitReached) when fewer than `limit` receives are left.
+    #[doc(alias = "ibv_modify_srq")]
     pub fn set_limit(&self, limit: u32) -> Result<()> {
         self.0.raw.set_limit(limit)
     }
 
     /// Posts one receive into up to four buffers, whose completion will carry `id`.
     #[inline(always)]
+    #[doc(alias = "ibv_post_srq_recv")]
     pub fn receive(&mut self, id: u64, buffers: impl Into<Buffers>) -> Result<(), Rejected> {
         self.receive_all(&mut std::iter::once((id, buffers)))
     }
@@ -147,6 +152,7 @@ impl Srq {
     /// Destroys it, and returns the buffers that no completion will bring back.
     ///
     /// While queue pairs use the queue this is an error, and has the effect of a drop.
+    #[doc(alias = "ibv_destroy_srq")]
     pub fn destroy(self) -> Result<Buffers> {
         let users = Arc::strong_count(&self.0) - 1;
         let mut shared = Arc::into_inner(self.0).ok_or_else(|| {

@@ -18,6 +18,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// and the next poll reports the error. Either way the poll after that
     /// carries on behind it.
     #[inline(always)]
+    #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
         let result = self.poll_quietly(limit, deliver);
         self.acknowledge();
@@ -54,6 +55,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// slow path of its own. It gives the number of completions, or `None` if it has
     /// changed nothing and left the next CQE to a poll.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn try_poll_one(&mut self, mut deliver: impl FnMut(Completion)) -> Option<usize> {
         let Some(entry) = self.reader.peek() else {
             return Some(0);
@@ -145,6 +147,8 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             Err(fault) if reported => {
                 #[cfg(all(feature = "defmt", target_os = "none"))]
                 defmt::warn!("passing over a bad CQE: {}: {}", fault, cqe);
+                #[cfg(feature = "log")]
+                log::warn!("passing over a bad CQE: {fault}: {cqe:?}");
                 self.bad_cqes = self.bad_cqes.saturating_add(1);
                 self.reader.consume();
                 Err(fault)
@@ -158,6 +162,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let (kind, handle) = (cqe.flags.kind(), cqe.qp_handle.get());
         if kind == CqeType::XrcSrq {
             // The receiving queue pair may be another process's, so its handle means nothing here.
+            // Ref: qelr `qelr_get_xrc_srq_from_cqe`.
             let number = cqe.responder().rq_consumer_or_srq.get();
             return self.complete_shared(cqe, seat_of(cqe), handle as u32, Some(number));
         }

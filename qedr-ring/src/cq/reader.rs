@@ -59,6 +59,7 @@ impl<H: Hal> Reader<H> {
 
     /// The card keeps one entry of the ring empty.
     pub(super) fn capacity(&self) -> u32 {
+        // Ref: qelr `qelr_cq_entries`, and qedr `qedr_align_cq_entries`.
         self.ring.len().wrapping_sub(1)
     }
 
@@ -129,11 +130,13 @@ impl<H: Hal> Reader<H> {
         if owed > self.slack || (owed != 0 && !more_waiting()) {
             self.ring_doorbell();
         }
+        debug_assert!(self.owed() <= self.slack && self.slack <= self.spare);
     }
 
     #[inline(always)]
     pub(super) fn ring_doorbell(&mut self) {
         self.acknowledged = self.consumed as u32;
+        // The arm is repeated until its event. Ref: qelr `qelr_poll_cq` and `qelr_cq_event`.
         self.bell.ring(self.acknowledged, self.armed);
     }
 
@@ -202,6 +205,7 @@ impl<H: Hal> Reader<H> {
 
     /// Replaces an entry that waits. Every entry in its cache line must be waiting too.
     pub(super) fn overwrite(&mut self, offset: u32, cqe: Cqe) {
+        debug_assert!(self.consumed.wrapping_add(offset.into()) < self.written);
         if let Some(cursor) = self.ring.ahead(self.cursor, offset) {
             // SAFETY: the cursor comes from this ring.
             unsafe { self.ring.write(self.bell.hal(), cursor, cqe) };

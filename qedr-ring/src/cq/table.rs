@@ -161,7 +161,8 @@ impl Entry<'_> {
     }
 }
 
-/// Storage for the queues that a completion queue serves.
+/// Storage for the queues that a completion queue serves: an array, a slice, a
+/// [`heapless::Vec`], or a type of your own.
 ///
 /// Each send queue takes an entry, as does the receiving side of each queue
 /// pair, and each shared receive queue. At most 65,536 entries are used.
@@ -184,6 +185,19 @@ impl<'a, const N: usize> Table<'a> for [Entry<'a>; N] {
     #[inline(always)]
     fn entries(&mut self) -> &mut [Entry<'a>] {
         self
+    }
+}
+
+/// It grows as queues come, up to its capacity.
+impl<'a, const N: usize, L: heapless::LenType> Table<'a> for heapless::Vec<Entry<'a>, N, L> {
+    #[inline(always)]
+    fn entries(&mut self) -> &mut [Entry<'a>] {
+        self
+    }
+
+    fn grow(&mut self) {
+        // A table that stays as it was is full.
+        let _ = self.push(Entry::EMPTY);
     }
 }
 

@@ -83,6 +83,7 @@ impl<'a> SendCompleter<'a> {
                 .get(offset)
                 .is_some_and(|slot| slot.detail.flags.signaled())
         };
+        // An error belongs to the last request, and a flush to all. Ref: qelr `qelr_poll_cq_req`.
         let next = if flushed {
             0
         } else {

@@ -124,6 +124,7 @@ impl Dpm {
         if inline {
             push_packet(wqe, self.always_acknowledge, start);
         } else {
+            // Ref: qelr `qelr_ldpm_prepare_data`.
             let mut burst = start(DpmParameters::legacy(size_of_val(wqe) as u32));
             burst.put_all(wqe.as_flattened(), u64::from_le);
             burst.finish();
@@ -155,6 +156,7 @@ fn push_packet<'a, H: Hal + 'a>(
         ),
     };
     let data_size = length.wrapping_add(immediate_size);
+    // Ref: qelr `qelr_edpm_set_msg_data`.
     let acknowledge = always_acknowledge || flags.signaled();
     let mut burst = start(DpmParameters::enhanced(
         opcode,
@@ -225,11 +227,13 @@ impl<'a, H: Hal> BurstWriter<'a, H> {
     /// Stores a word of the body, highest byte first.
     #[inline(always)]
     fn put(&mut self, word: u64) {
+        // Ref: qelr `doorbell_dpm_qp`.
         if self.offset == self.flush_at {
             core::hint::cold_path();
             self.hal.doorbell_flush();
             self.flush_at = self.flush_at.wrapping_add(self.flush_interval);
         }
+        debug_assert!(self.offset < MAX_BURST);
         // SAFETY: the queue checked a window of `MAX_BURST` bytes. A WQE that is
         // not inline has at most 6 elements, and an inline one at most 256 bytes.
         unsafe {

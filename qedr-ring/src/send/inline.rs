@@ -1,4 +1,5 @@
 //! Copying inline data into a WQE, where the card wants each 8 bytes reversed.
+//! Ref: qelr `swap_wqe_data64`.
 //!
 //! No copy reads outside the caller's bytes: a ragged end is read by loading the
 //! last 8 bytes again, and shifting out those already copied.

@@ -26,6 +26,7 @@ fn region_element(region: &FastRegistration) -> Result<FastRegisterElement, Post
         .ok_or(PostError::BadPageSize(region.page_size))?;
     let length_high = u8::try_from(region.length >> u32::BITS)
         .map_err(|_| PostError::RegionTooLong(region.length))?;
+    // Ref: qedr `qedr_prepare_reg`.
     Ok(FastRegisterElement {
         control,
         access: AccessControl::from_bits(region.access.into_bits() | LOCAL_READ.into_bits()),

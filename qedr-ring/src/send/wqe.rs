@@ -65,6 +65,7 @@ impl<H: Hal> SendQueue<'_, H> {
     ///
     /// As for [`stage`](Self::stage).
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn try_stage(&mut self, request: &SendRequest<'_>) -> bool {
         self.build(Path::Quick, request).is_ok()
     }
@@ -92,6 +93,7 @@ impl<H: Hal> SendQueue<'_, H> {
 
     /// Names the peer's shared receive queue in the request that was staged last.
     /// It does nothing if that has been published, or moves no data.
+    #[doc(hidden)]
     pub fn amend_srq_number(&mut self, number: u32) -> Result<(), PostError> {
         check_srq_number(number)?;
         let last = self.queue.slot(self.queue.staged().wrapping_sub(1));
@@ -198,6 +200,7 @@ impl<H: Hal> SendQueue<'_, H> {
         if result.length < ATOMIC_SIZE {
             return Err(PostError::BadAtomicBuffer);
         }
+        // Ref: qelr `qelr_prepare_sq_atom_data`.
         let operands = AtomicOperands {
             compare: request.operation.compare.into(),
             swap_or_add: request.operation.swap_or_add.into(),
@@ -255,6 +258,7 @@ impl<H: Hal> SendQueue<'_, H> {
                 outline,
                 #[inline(always)]
                 |mut writer, mut control| {
+                    // Ref: qelr `qelr_prepare_sq_inline_data`.
                     if elements == 0 {
                         control.flags = control.flags.with(WqeFlags::INLINE, false);
                     }

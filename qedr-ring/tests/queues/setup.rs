@@ -177,6 +177,17 @@ fn a_fixed_table_fills_and_a_freed_place_gets_a_new_key() {
 }
 
 #[test]
+fn a_heapless_table_grows_to_its_capacity() {
+    let rig = Rig::new();
+    let (table, doorbell) = (heapless::Vec::<Entry, 3>::new(), Doorbell::new(0x260, 1));
+    let mut cq = CompletionQueue::new(rig.hal(), rig.pages(1, 0).0, table, doorbell).unwrap();
+    let seats = [(); 3].map(|()| cq.reserve().unwrap());
+    assert_eq!(cq.reserve(), Err(SetupError::TableFull));
+    cq.detach(seats[1]).unwrap();
+    assert!(!seats.contains(&cq.reserve().unwrap()));
+}
+
+#[test]
 fn a_table_grows_under_live_queues_to_65_536_entries() {
     let rig = Rig::new();
     let mut cq = rig.cq(1);
