@@ -8,7 +8,6 @@ mod sockets;
 pub use host::{Host, Space};
 pub use port::{Port, mtu_bytes};
 pub use records::Records;
-pub use sockets::SEND_WINDOW;
 
 /// The model, plugged into the programs of one run.
 pub type Card = qedr_model::Card<Host>;

@@ -79,6 +79,10 @@ impl Port {
         self.mtu
     }
 
+    pub fn send_window(&self) -> io::Result<u16> {
+        self.sockets.send_window()
+    }
+
     /// Prepares for the packets of a peer.
     pub fn expect(&mut self, peer: IpAddr) {
         if peer != self.address {

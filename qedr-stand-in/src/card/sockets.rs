@@ -15,12 +15,14 @@ use qedr_model::{MAX_PACKET, ROCE_PORT};
 use rustix::event::{Timespec, epoll};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-/// How many packets may await an answer from one peer.
+/// What a packet of the send window needs of a socket's buffer.
 ///
-/// A buffer must hold two windows: the peer's requests, and its responses to our reads. The largest
-/// that Linux allows by default has 416 KiB, of which a quarter may be waiting to be freed, and a
-/// packet of 4 KiB is charged a little over 8.
-pub const SEND_WINDOW: u16 = 16;
+/// A buffer must hold two windows: the peer's requests, and its responses to our reads. A packet of
+/// 4 KiB is charged a little over 8, and a quarter of the buffer may be waiting to be freed.
+const BUFFER_PER_PACKET: usize = 26 << 10;
+/// The largest buffer that Linux allows by default.
+const DEFAULT_BUFFER: usize = 416 << 10;
+const MAX_WINDOW: usize = 64;
 /// Further peers share the first socket.
 const MAX_PEERS: usize = 1024;
 /// How many sockets are read, and how many packets from each, before the card next acts.
@@ -62,6 +64,16 @@ impl Sockets {
         epoll::add(&self.readable, &socket, index, epoll::EventFlags::IN)?;
         self.all.push(socket);
         Ok(())
+    }
+
+    /// How many packets may await an answer from one peer. Only on this machine do we know that a
+    /// peer's buffer is as large as ours.
+    pub fn send_window(&self) -> io::Result<u16> {
+        let mut buffer = sockopt::socket_recv_buffer_size(&self.all[0])?;
+        if !self.all[0].local_addr()?.ip().is_loopback() {
+            buffer = buffer.min(DEFAULT_BUFFER);
+        }
+        Ok(MAX_WINDOW.min(buffer / BUFFER_PER_PACKET) as u16)
     }
 
     /// Gives a peer a socket, if it has none and one can be had.
@@ -136,11 +148,12 @@ fn accept_zero_checksums(socket: &UdpSocket) -> io::Result<()> {
 
 #[test]
 fn the_default_buffer_limit_holds_two_windows_from_each_of_many_peers() {
-    const DEFAULT_LIMIT: usize = 212_992;
     let bind = |host| UdpSocket::bind((std::net::Ipv4Addr::new(127, 2, 0, host), 0)).unwrap();
     let first = bind(1);
     let address = first.local_addr().unwrap();
-    let mut sockets = Sockets::new(first, DEFAULT_LIMIT).unwrap();
+    let mut sockets = Sockets::new(first, DEFAULT_BUFFER / 2).unwrap();
+    let window = sockets.send_window().unwrap();
+    assert_eq!(window, 16);
     let peers: Vec<_> = (2..10).map(bind).collect();
     // The last is left to the first socket.
     for peer in &peers[..peers.len() - 1] {
@@ -148,7 +161,7 @@ fn the_default_buffer_limit_holds_two_windows_from_each_of_many_peers() {
     }
     let mut missing = 0;
     for peer in &peers {
-        for _ in 0..2 * SEND_WINDOW {
+        for _ in 0..2 * window {
             peer.send_to(&[0; MAX_PACKET], address).unwrap();
             missing += 1;
         }

@@ -10,7 +10,7 @@ use rustix::event::epoll;
 
 use super::events::Events;
 use super::objects::{DeviceFile, Domain, Qp};
-use crate::card::{Card, Host, Port, SEND_WINDOW};
+use crate::card::{Card, Host, Port};
 
 pub struct Kernel {
     pub card: Card,
@@ -45,7 +45,7 @@ pub enum Service {
 impl Kernel {
     pub fn new(port: Port, provider: Provider, faults: &Faults) -> anyhow::Result<Self> {
         let mut config = Config::default();
-        config.send_window = SEND_WINDOW;
+        config.send_window = port.send_window()?;
         let mut card = Card::new(config, Host::new()?);
         card.set_faults(faults)?;
         Ok(Self {
