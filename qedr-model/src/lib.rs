@@ -12,6 +12,25 @@
 //! The card shares no code with any driver, not even the layouts, so that a driver's misreading
 //! of the interface shows as a disagreement. It names the mistakes that it sees
 //! ([`Card::next_finding`]), and misbehaves when told to ([`Faults`]).
+//!
+//! Here a driver rings a doorbell too early, and the card says so. The manual's page on the model
+//! goes on to move data.
+//!
+//! ```
+//! use qedr_model::*;
+//!
+//! let mut card = Card::new(Config::default(), Ram::new(0x1000, 0x2000));
+//! let ring = |address| Ring::Contiguous { address, pages: 1 };
+//! let pd = card.alloc_pd()?;
+//! let send_cq = card.create_cq(&CqParams::new(ring(0x1000), 0))?;
+//! let kind = QpKind::XrcInitiator { pd, send_ring: ring(0x2000), send_cq };
+//! let qp = card.create_qp(&QpParams::new(kind, 0))?;
+//!
+//! // One WQE, on a QP that is still in the reset state.
+//! card.doorbell(Doorbell::Send(1 << 16 | u32::from(qp.send_icid())));
+//! assert_eq!(card.next_finding().map(|found| found.mistake), Some(Mistake::NotReady));
+//! # Ok::<(), ControlError>(())
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
