@@ -20,16 +20,8 @@
 //! | `kernel` | What the programs share: the card, its objects and their events |
 //! | `card`, `caller` | The model's memory, doorbells and network; the process that is calling |
 
-/// Tells the user something on standard error. Unlike `eprintln!`, it survives a closed one.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! report {
-    ($($arguments:tt)*) => {{
-        use std::io::Write as _;
-        let line = format!("qedr: {}\n", format_args!($($arguments)*));
-        let _ = std::io::stderr().write_all(line.as_bytes());
-    }};
-}
+#[macro_use]
+mod report;
 
 mod caller;
 mod card;

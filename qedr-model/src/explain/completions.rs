@@ -2,8 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::entry::{Entry, name_of};
-use super::zeros;
+use super::entry::{Entry, name_of, zeros};
 use crate::layout::cqe::*;
 
 const TYPES: [&str; 4] = ["requester", "RQ", "SRQ", "XRC SRQ"];

@@ -72,3 +72,8 @@ impl fmt::Display for Entry {
         f.write_str(&self.0)
     }
 }
+
+/// The size of the run of zeroed units that `bytes` starts with.
+pub(super) fn zeros(bytes: &[u8], unit: usize) -> usize {
+    bytes.iter().take_while(|&&byte| byte == 0).count() / unit * unit
+}

@@ -132,8 +132,3 @@ fn whole_units<'a>(
         }),
     }
 }
-
-/// The size of the run of zeroed units that `bytes` starts with.
-fn zeros(bytes: &[u8], unit: usize) -> usize {
-    bytes.iter().take_while(|&&byte| byte == 0).count() / unit * unit
-}

@@ -2,8 +2,8 @@
 
 use alloc::vec::Vec;
 
-use super::entry::{Entry, name_of};
-use super::{ExplainError, zeros};
+use super::ExplainError;
+use super::entry::{Entry, name_of, zeros};
 use crate::Mistake;
 use crate::host::{SgList, WqeType, receive_wqe_size};
 use crate::layout::send::*;
