@@ -71,6 +71,12 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         Ok(())
     }
 
+    /// The requests that the attached queues hold together. A depth of this many
+    /// is enough whatever they post.
+    pub fn most_outstanding(&self) -> u32 {
+        self.registry.requests()
+    }
+
     /// Follows a change in the requests that the attached queues hold.
     fn count_spare(&mut self) {
         self.reader
@@ -96,6 +102,11 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     /// be from an earlier one.
     pub fn event_arrived(&mut self) {
         self.reader.event_arrived();
+    }
+
+    /// What each doorbell asks for, if anything.
+    pub fn armed(&self) -> Option<Arm> {
+        self.reader.armed()
     }
 
     /// Stops doorbells from asking for an event. The card may still give one.

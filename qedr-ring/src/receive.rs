@@ -256,8 +256,8 @@ fn rq_sge(sge: &Sge, count: u8) -> RqSge {
 pub struct ReceiveCompleter<'a>(Consumer<'a, ()>);
 
 impl ReceiveCompleter<'_> {
-    pub(crate) fn slots(&self) -> u32 {
-        self.0.slots()
+    pub(crate) fn depth(&self) -> u32 {
+        self.0.depth()
     }
 
     pub(crate) fn completed(&self) -> u32 {

@@ -105,8 +105,7 @@ impl<T: Copy + Default> Producer<'_, T> {
 pub(crate) struct Consumer<'a, T>(Ring<'a, T>);
 
 impl<'a, T: Copy + Default> Consumer<'a, T> {
-    /// The depth, rounded up to a power of two.
-    pub(crate) fn slots(&self) -> u32 {
+    pub(crate) fn depth(&self) -> u32 {
         self.0.slots()
     }
 

@@ -350,8 +350,7 @@ impl SrqCompleter<'_> {
         self.identity.xrc_number
     }
 
-    /// The depth, rounded up to a power of two.
-    pub(crate) fn most_requests(&self) -> u32 {
+    pub(crate) fn depth(&self) -> u32 {
         self.slots.slots() / slot_count(1)
     }
 

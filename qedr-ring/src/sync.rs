@@ -56,6 +56,8 @@ impl<T: Copy> TurnCell<T> {
 pub(crate) struct SharedRing<'a, C, S> {
     counters: NonNull<C>,
     mask: u32,
+    /// The slots that were asked for.
+    slots: u32,
     storage: PhantomData<&'a (C, S)>,
 }
 
@@ -98,6 +100,7 @@ impl<'a, C: Default, S: Default> SharedRing<'a, C, S> {
         let ring = Self {
             counters: NonNull::from(storage).cast(),
             mask: Self::mask(slots),
+            slots,
             storage: PhantomData,
         };
         // SAFETY: the storage is borrowed exclusively, and is long and aligned enough.
@@ -111,7 +114,7 @@ impl<'a, C: Default, S: Default> SharedRing<'a, C, S> {
     }
 
     pub(crate) fn slots(&self) -> u32 {
-        self.mask.wrapping_add(1)
+        self.slots
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -130,7 +130,7 @@ static void true_limits(void)
 	CHECK(attr.cap.max_send_wr == 5 && attr.cap.max_recv_wr == 7 && attr.cap.max_inline_data == 48);
 	CHECK(!ibv_resize_cq(host.cq, 1) && host.cq->cqe >= 4 * QUEUE_DEPTH);
 	CHECK(!ibv_resize_cq(host.cq, ONE_PAGE_CQ) && host.cq->cqe == ONE_PAGE_CQ);
-	CHECK(ibv_resize_cq(host.cq, ONE_PAGE_CQ + 1) == EOPNOTSUPP);
+	CHECK(ibv_resize_cq(host.cq, device.orig_attr.max_cqe + 1) == EINVAL && host.cq->cqe == ONE_PAGE_CQ);
 	CHECK(ibv_resize_cq(host.cq, 0) == EINVAL);
 }
 
@@ -387,6 +387,123 @@ static void arms_are_kept(void)
 	}
 }
 
+static struct ibv_qp *create_deep(uint32_t depth)
+{
+	struct ibv_qp_init_attr attr = { NULL, host.cq, host.cq, NULL, { depth, 1, 1, 1, 0 }, IBV_QPT_RC, 0 };
+	struct ibv_qp *qp = ibv_create_qp(host.pd, &attr);
+
+	CHECK(qp);
+	return looped(qp);
+}
+
+static void cq_grows_only_if_its_queues_fit(void)
+{
+	struct ibv_qp *fits = create_deep(ONE_PAGE_CQ - 1), *extra = create_deep(1);
+	int depth = host.cq->cqe;
+
+	CHECK(ibv_resize_cq(host.cq, 1000) == EOPNOTSUPP && host.cq->cqe == depth);
+	CHECK(!ibv_destroy_qp(extra) && !ibv_resize_cq(host.cq, 1000) && host.cq->cqe >= 1000);
+	CHECK(ibv_destroy_cq(host.cq) == EBUSY);
+	for (int i = 0; i < ONE_PAGE_CQ - 1; i++)
+		post_write(fits, i);
+	post_write(extra = create_deep(1), ONE_PAGE_CQ);
+	for (int i = 0; i < ONE_PAGE_CQ; i++)
+		CHECK(poll_completion(host.cq).status == IBV_WC_SUCCESS);
+	CHECK(!ibv_destroy_qp(fits) && ibv_destroy_cq(host.cq) == EBUSY && !ibv_destroy_qp(extra));
+	close_host(&host);
+}
+
+static void grown_cq_is_armed_and_polled_as_one(void)
+{
+	enum { RINGS = 4 };
+	struct ibv_qp *qps[RINGS];
+	struct ibv_wc wcs[RINGS * QUEUE_DEPTH + 1];
+	uint32_t seen = 0;
+
+	for (int i = 0; i < RINGS; i++) {
+		/* An arm from before a ring was there covers it. */
+		CHECK(!ibv_req_notify_cq(host.cq, 0) && (!i || !ibv_resize_cq(host.cq, host.cq->cqe + 100)));
+		post_write(qps[i] = create_deep(QUEUE_DEPTH), i);
+		wait_for_event(&host);
+		CHECK(poll_completion(host.cq).qp_num == qps[i]->qp_num);
+	}
+	for (int i = 0; i < RINGS; i++) {
+		while (is_readable(host.channel->fd, 0))
+			wait_for_event(&host);
+		CHECK(!ibv_req_notify_cq(host.cq, 0));
+		for (int k = 0; k < QUEUE_DEPTH; k++)
+			post_write(qps[i], i);
+		wait_for_event(&host);
+	}
+	/* Each request has a CQE by the time that the card answers the query. */
+	for (int i = 0; i < RINGS; i++)
+		CHECK(!move_qp(qps[i], (struct ibv_qp_attr){ 0 }, IBV_QPS_ERR, IBV_QP_STATE) &&
+		      !ibv_query_qp(qps[i], &(struct ibv_qp_attr){ 0 }, IBV_QP_STATE, &(struct ibv_qp_init_attr){ 0 }));
+	/* No ring waits for another to be empty. */
+	for (int i = 0; i < RINGS; i++)
+		seen |= 1 << poll_completion(host.cq).wr_id;
+	CHECK(seen == (1 << RINGS) - 1);
+	for (int left = RINGS * (QUEUE_DEPTH - 1); left; usleep(POLL_PAUSE_US))
+		CHECK((left -= ibv_poll_cq(host.cq, COUNT(wcs), wcs)) >= 0);
+	for (int i = 0; i < RINGS; i++)
+		CHECK(!ibv_destroy_qp(qps[i]));
+	close_host(&host);
+}
+
+enum { GROWING_QPS = 40, GROWING_DEPTH = 50 };
+
+static void *grow_and_post(void *unused)
+{
+	for (int i = 1; i <= GROWING_QPS; i++) {
+		CHECK(!ibv_resize_cq(host.cq, i * (GROWING_DEPTH + 1)));
+		struct ibv_qp *qp = create_deep(GROWING_DEPTH);
+
+		for (int k = 0; k < GROWING_DEPTH; k++)
+			post_write(qp, 0);
+	}
+	return unused;
+}
+
+/* One thread grows the CQ before each new QP, as a storage target does, while another sleeps and polls. */
+static void cq_grows_under_a_poller(void)
+{
+	for (uint32_t flags = 0; flags <= IBV_CREATE_CQ_ATTR_SINGLE_THREADED; flags++) {
+		struct ibv_cq_ex *cq = ibv_create_cq_ex(host.context, &(struct ibv_cq_init_attr_ex){
+			.cqe = 1, .channel = host.channel = ibv_create_comp_channel(host.context),
+			.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = flags });
+		int left = GROWING_QPS * GROWING_DEPTH;
+		pthread_t thread;
+
+		host.cq = ibv_cq_ex_to_cq(cq);
+		CHECK(!pthread_create(&thread, NULL, grow_and_post, NULL));
+		for (;; wait_for_event(&host)) {
+			CHECK(!ibv_req_notify_cq(host.cq, 0));
+			if (!ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 })) {
+				do
+					CHECK(cq->status == IBV_WC_SUCCESS && left--);
+				while (!ibv_next_poll(cq));
+				ibv_end_poll(cq);
+			}
+			if (!left)
+				break;
+		}
+		CHECK(!pthread_join(thread, NULL) && !is_readable(host.context->async_fd, 0));
+	}
+}
+
+static void address_handles(void)
+{
+	struct ibv_pd *pd = ibv_alloc_pd(host.context);
+	struct ibv_ah_attr good = connection_to(host.gid, 0).ah_attr, bad[] = { good, good, good };
+	struct ibv_ah *ah = ibv_create_ah(pd, &good);
+
+	bad[0].is_global = 0, bad[1].port_num++, bad[2].grh.sgid_index = 100;
+	for (size_t i = 0; i < COUNT(bad); i++)
+		CHECK(!ibv_create_ah(pd, &bad[i]) && errno == EINVAL);
+	CHECK(ah && ah->pd == pd && ibv_dealloc_pd(pd) == EBUSY);
+	CHECK(!ibv_destroy_ah(ah) && !ibv_dealloc_pd(pd));
+}
+
 static void *use_verbs_while_cancelled(void *finished)
 {
 	struct ibv_send_wr too_many = { .num_sge = MAX_SGES + 1 }, *blamed;
@@ -417,7 +534,8 @@ int main(int argc, char **argv)
 		CASE(refused_sends), CASE(refused_receives), CASE(absent_features), CASE(true_limits),
 		CASE(batches_roll_back), CASE(inside_a_session), CASE(thread_domain), CASE(closed_with_objects),
 		CASE(fork_safety), CASE(wrong_handles), CASE(stale_cqes_make_room), CASE(arms_are_kept),
-		CASE(pending_cancellation),
+		CASE(pending_cancellation), CASE(cq_grows_only_if_its_queues_fit), CASE(grown_cq_is_armed_and_polled_as_one),
+		CASE(cq_grows_under_a_poller), CASE(address_handles),
 	};
 
 	CHECK(argc == 2 && !ibv_fork_init());

@@ -128,6 +128,7 @@ static void use(const struct host *host, struct ibv_qp *qp)
 static void *round_of_verbs(void *unused)
 {
 	struct host host = { .gid.raw = { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
+	struct ibv_ah *ah;
 	struct ibv_td *td;
 	struct ibv_pd *parent;
 	struct ibv_xrcd *xrcd;
@@ -147,7 +148,8 @@ static void *round_of_verbs(void *unused)
 	MAKE(host.mr, ibv_reg_mr(host.pd, memory, sizeof memory, ALL_ACCESS));
 	TRY(host.channel = ibv_create_comp_channel(host.context));
 	MAKE(host.cq, ibv_create_cq(host.context, QUEUE_DEPTH, NULL, host.channel, 0));
-	DO(ibv_resize_cq(host.cq, 2 * QUEUE_DEPTH));
+	DO(ibv_resize_cq(host.cq, 1000));
+	TRY(ah = ibv_create_ah(host.pd, &(struct ibv_ah_attr){ .is_global = 1, .port_num = PORT }));
 	MAKE(extended_cq, ibv_create_cq_ex(host.context, &(struct ibv_cq_init_attr_ex){
 		.cqe = 1, .comp_mask = IBV_CQ_INIT_ATTR_MASK_PD, .parent_domain = parent }));
 	MAKE(srqs[0], ibv_create_srq(parent, &(struct ibv_srq_init_attr){ .attr = { QUEUE_DEPTH, 1, 0 } }));
@@ -181,6 +183,7 @@ static void *round_of_verbs(void *unused)
 	DO(ibv_destroy_cq(ibv_cq_ex_to_cq(extended_cq)));
 	DO(ibv_destroy_cq(host.cq));
 	DO(ibv_destroy_comp_channel(host.channel));
+	DO(ibv_destroy_ah(ah));
 	DO(ibv_dereg_mr(host.mr));
 	DO(ibv_close_xrcd(xrcd));
 	DO(ibv_dealloc_pd(parent));

@@ -1,5 +1,6 @@
 //! The verbs that create, change, query and destroy objects.
 
+pub mod ah;
 pub mod context;
 pub mod cq;
 pub mod domain;

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod context;
+pub mod cq;
 pub mod domain;
 pub mod object;
 pub mod queues;

@@ -52,6 +52,8 @@ pub struct Cq {
     /// Events are often read on a thread of their own, even for a queue that has no lock.
     event_arrived: AtomicBool,
     has_channel: bool,
+    /// Written under the lock.
+    has_successor: AtomicBool,
     depth: AtomicU32,
     bad_cqes: AtomicU64,
     _record: Option<RecordPage>,
@@ -131,6 +133,7 @@ impl Cq {
             kernel,
             watch: CqWatch::new(&queue),
             event_arrived: AtomicBool::new(false),
+            has_successor: AtomicBool::new(false),
             has_channel: events.channel.is_some(),
             depth: AtomicU32::new(queue.depth()),
             bad_cqes: AtomicU64::new(0),
@@ -158,6 +161,23 @@ impl Cq {
             Ok(())
         })?
         .map_err(|error: SetupError| Error::refused("resize the CQ", libc::EOPNOTSUPP, error))
+    }
+
+    /// The requests that its queues hold together.
+    pub fn most_outstanding(&self) -> Result<u32> {
+        self.visit(|queue| queue.most_outstanding())
+    }
+
+    /// Arms `successor` as this queue is armed, for a caller that polls the two as one. From
+    /// now on [`is_empty`](Self::is_empty) is false, so that caller needs no test of its own before it.
+    #[doc(hidden)]
+    pub fn continue_in(&self, successor: &Self) -> Result<()> {
+        let armed = self.visit(|queue| {
+            self.has_successor.store(true, Relaxed);
+            self.watch.look_away();
+            queue.armed()
+        })?;
+        armed.map_or(Ok(()), |on| successor.visit(|queue| queue.arm(on)))
     }
 
     /// How many CQEs polls have reported as bad.
@@ -273,7 +293,9 @@ impl Cq {
             queue.event_arrived();
         }
         let result = action(queue);
-        self.watch.follow(queue);
+        if !self.has_successor.load(Relaxed) {
+            self.watch.follow(queue);
+        }
         result
     }
 }

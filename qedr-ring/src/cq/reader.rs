@@ -169,6 +169,14 @@ impl<H: Hal> Reader<H> {
         }
     }
 
+    pub(super) fn armed(&self) -> Option<Arm> {
+        match self.armed {
+            ARMED_FOR_ANY => Some(Arm::Any),
+            ARMED_FOR_SOLICITED => Some(Arm::Solicited),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     pub(super) fn disarm(&mut self) {
         self.armed = UNARMED;

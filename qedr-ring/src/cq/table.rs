@@ -102,12 +102,12 @@ pub(super) enum Role<'a> {
 }
 
 impl Role<'_> {
-    /// No fewer than the requests that the queue holds.
+    /// The requests that the queue holds.
     fn requests(&self) -> u32 {
         match self {
-            Self::Send(completer) => completer.slots(),
-            Self::Receive(completer) => completer.slots(),
-            Self::Srq { completer, .. } => completer.most_requests(),
+            Self::Send(completer) => completer.depth(),
+            Self::Receive(completer) => completer.depth(),
+            Self::Srq { completer, .. } => completer.depth(),
             _ => 0,
         }
     }
@@ -264,7 +264,7 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
             .filter(|entry| entry.handle == cqe.qp_handle.get())
     }
 
-    /// No fewer than the requests that all the queues hold.
+    /// The requests that all the queues hold.
     pub(super) fn requests(&self) -> u32 {
         self.requests
     }

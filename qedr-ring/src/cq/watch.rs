@@ -4,6 +4,8 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+use qedr_hsi::limits::CQE_SIZE;
+
 use crate::dma::toggle_of;
 use crate::{CompletionQueue, Hal};
 
@@ -29,6 +31,14 @@ impl CqWatch {
         self.next.store(next_of(cq), Relaxed);
     }
 
+    /// Has [`is_empty`](Self::is_empty) give false until the next [`follow`](Self::follow).
+    #[doc(hidden)]
+    pub fn look_away(&self) {
+        /// Its toggle is the 0 that an untagged address waits for.
+        static WRITTEN: [u64; CQE_SIZE / size_of::<u64>()] = [0; _];
+        self.next.store(WRITTEN.as_ptr().cast_mut().cast(), Relaxed);
+    }
+
     /// Whether a poll would find nothing.
     ///
     /// # Safety
@@ -38,7 +48,7 @@ impl CqWatch {
     pub unsafe fn is_empty(&self) -> bool {
         let next = self.next.load(Relaxed);
         let entry = next.map_addr(|address| address & !1);
-        // SAFETY: without its tag, this is an entry in the pages of a live queue.
+        // SAFETY: without its tag, this is an entry in the pages of a live queue, or a static one.
         let toggle = unsafe { toggle_of(NonNull::new_unchecked(entry)) };
         crate::barrier::from_device();
         // If another thread has polled on, the card may have lapped that entry.

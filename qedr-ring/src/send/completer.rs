@@ -19,8 +19,8 @@ impl<'a> SendCompleter<'a> {
         &mut self.0
     }
 
-    pub(crate) fn slots(&self) -> u32 {
-        self.0.slots()
+    pub(crate) fn depth(&self) -> u32 {
+        self.0.depth()
     }
 
     pub(crate) fn completed(&self) -> u32 {

@@ -54,10 +54,10 @@ fn queues_agree_with_the_reference_across_the_16_bit_wrap() {
 fn seeded_runs_put_the_same_bytes_on_the_bus_on_every_host() {
     let digests = [1, 2, 3, 4].map(|seed| play(&script(seed, 20_000), Card::Sound, 0).digest);
     let pinned = [
-        0xe788_a86b_9541_e12f,
-        0xe2d7_b789_ac78_e1a0,
+        0xb735_5532_6a0f_0486,
+        0x3fb1_141a_7805_bfc2,
         0xfcd4_35f6_f670_86b1,
-        0x73ca_edef_2abe_ab7e,
+        0xb3f4_1683_2d41_1a73,
     ];
     assert_eq!(digests, pinned, "{digests:#018x?}");
 }

@@ -76,6 +76,8 @@ fn device_attr(device: &QueryDeviceResp) -> ibv_device_attr {
         max_res_rd_atom: device.max_res_rd_atom,
         max_qp_init_rd_atom: device.max_qp_init_rd_atom,
         atomic_cap: device.atomic_cap,
+        // They take nothing of the card.
+        max_ah: c_int::MAX as u32,
         max_srq: device.max_srq,
         max_srq_wr: device.max_srq_wr,
         max_srq_sge: device.max_srq_sge,

@@ -2,69 +2,72 @@
 
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
+use std::ptr;
 
-use qedr_os_linux::Result;
 use qedr_os_linux::raw::{self, CqOptions, Threading};
+use qedr_os_linux::{Error, Result};
 
 use crate::base::boundary::{self, invalid, only_known};
 use crate::base::heap;
 use crate::datapath::poll_ex;
 use crate::libibverbs::sys::*;
 use crate::objects::context::driver_of;
+use crate::objects::cq::{Cq, Recipe};
 use crate::objects::domain::{self, Pd};
 use crate::objects::object::{self, Private, await_acknowledgements, destroyed};
-use crate::objects::queues::{Cq, Session};
 
 const CREATE: &str = "create a CQ";
 
-/// What the two ways of creating a queue ask for.
-struct Request<'a> {
+/// # Safety
+///
+/// `context` is an open context of this provider, and the pointers in `recipe` are null or live.
+unsafe fn create_ring(
+    context: *mut ibv_context,
+    recipe: Recipe,
     depth: u32,
-    channel: Option<&'a ibv_comp_channel>,
-    vector: u32,
-    domain: Option<&'a Pd>,
-    threading: Option<Threading>,
+    event_tag: u64,
+) -> Result<raw::Cq> {
+    let mut events = CqOptions::default();
+    events.vector = recipe.vector;
+    // SAFETY: by the caller's promise. A channel keeps its descriptor open.
+    let (driver, mut options) = unsafe {
+        events.channel =
+            (recipe.channel.as_ref()).map(|channel| BorrowedFd::borrow_raw(channel.fd));
+        (
+            driver_of(context),
+            domain::options(Pd::optional(recipe.domain), event_tag),
+        )
+    };
+    options.threading = recipe.threading;
+    let ring = raw::Cq::new(driver, depth, events, options)?;
+    let (handle, depth) = (ring.handle(), ring.depth());
+    log!(Verbose, Cq, "created CQ {handle} for {depth} completions");
+    Ok(ring)
 }
 
 /// libibverbs fills in the public fields that this leaves zero.
 ///
 /// # Safety
 ///
-/// `context` is an open context of this provider.
-unsafe fn create(context: *mut ibv_context, request: &Request<'_>) -> Result<*mut ibv_cq_ex> {
-    // SAFETY: by the caller's promise.
-    let driver = unsafe { driver_of(context) };
-    let mut events = CqOptions::default();
-    events.vector = request.vector;
-    // SAFETY: a channel keeps its descriptor open.
-    events.channel = request
-        .channel
-        .map(|channel| unsafe { BorrowedFd::borrow_raw(channel.fd) });
+/// As for [`create_ring`].
+unsafe fn create(context: *mut ibv_context, recipe: Recipe, depth: u32) -> Result<*mut ibv_cq_ex> {
     object::create(|address| {
-        let mut options = domain::options(request.domain, address);
-        options.threading = request.threading.unwrap_or(options.threading);
-        let raw = heap::share(raw::Cq::new(driver, request.depth, events, options)?)?;
-        log!(
-            Verbose,
-            Cq,
-            "created CQ {} for {} completions",
-            raw.handle(),
-            raw.depth()
-        );
+        // SAFETY: by the caller's promise.
+        let (first, domain) = unsafe {
+            (
+                create_ring(context, recipe, depth, address)?,
+                Pd::optional(recipe.domain),
+            )
+        };
         let public = ibv_cq_ex {
             context,
-            handle: raw.handle(),
-            cqe: raw.depth() as c_int,
-            ..poll_ex::functions(options.threading)
+            handle: first.handle(),
+            cqe: first.depth() as c_int,
+            ..poll_ex::functions(recipe.threading)
         };
-        let session = Session::default();
         Ok((
             public,
-            Cq {
-                raw,
-                session,
-                _domain: request.domain.map(Pd::hold),
-            },
+            Cq::new(heap::share(first)?, recipe, domain.map(Pd::hold)),
         ))
     })
 }
@@ -82,19 +85,14 @@ pub unsafe extern "C" fn create_cq(
                 format_args!("the size {depth} or the vector {vector} is negative"),
             ));
         };
-        // SAFETY: the verbs contract; `channel` may be null.
-        unsafe {
-            create(
-                context,
-                &Request {
-                    depth,
-                    channel: channel.as_ref(),
-                    vector,
-                    domain: None,
-                    threading: None,
-                },
-            )
-        }
+        let recipe = Recipe {
+            channel,
+            vector,
+            domain: ptr::null_mut(),
+            threading: Threading::SHARED,
+        };
+        // SAFETY: the verbs contract.
+        unsafe { create(context, recipe, depth) }
     })
 }
 
@@ -121,14 +119,16 @@ pub unsafe extern "C" fn create_cq_ex(
                 "parent_domain is a plain protection domain",
             ));
         }
-        let request = Request {
-            depth: (*attr).cqe,
-            channel: (*attr).channel.as_ref(),
+        let recipe = Recipe {
+            channel: (*attr).channel,
             vector: (*attr).comp_vector,
-            domain,
-            threading: (flags != 0).then(|| Threading::single()),
+            domain: domain.map_or(ptr::null_mut(), |_| (*attr).parent_domain),
+            threading: match flags {
+                0 => domain::options(domain, 0).threading,
+                _ => Threading::single(),
+            },
         };
-        create(context, &request)
+        create(context, recipe, (*attr).cqe)
     })
 }
 
@@ -141,31 +141,49 @@ pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq_ex, wanted: c_int) -> c_int {
                 format_args!("the size {wanted} is not positive"),
             ));
         }
-        // SAFETY: the verbs contract.
-        let raw = &unsafe { Cq::required(OPERATION, "cq", cq) }?.raw;
-        raw.grow(wanted as u32)?;
-        // SAFETY: as above.
-        unsafe { (*cq).cqe = raw.depth() as c_int };
+        // SAFETY: the verbs contract. The queue holds its domain, and libibverbs its channel.
+        unsafe {
+            let (queue, context) = (Cq::required(OPERATION, "cq", cq)?, (*cq).context);
+            let create =
+                |depth| create_ring(context, queue.recipe, depth, cq.expose_provenance() as u64);
+            let depth = queue.grow(wanted as u32, driver_of(context).max_cq_depth(), create);
+            if queue.has_grown() {
+                poll_ex::cover_every_ring(cq);
+            }
+            (*cq).cqe = depth? as c_int;
+        }
         Ok(())
     })
 }
 
 pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq_ex) -> c_int {
+    const OPERATION: &str = "destroy the CQ";
     // SAFETY: the verbs contract, under which this is the queue's last use.
     boundary::status(|| unsafe {
-        if let Some(events) = destroyed(Cq::to_destroy("destroy the CQ", cq)?.raw.destroy())? {
-            let (mutex, cond) = (&raw mut (*cq).mutex, &raw mut (*cq).cond);
+        let queue = Cq::to_destroy(OPERATION, cq)?;
+        // The kernel would refuse only the ring that is in use, after others had gone.
+        if queue.has_grown() && queue.is_in_use() {
+            return Err(Error::refused(
+                OPERATION,
+                libc::EBUSY,
+                "queues still use it",
+            ));
+        }
+        let (mut completion_events, mut async_events) = (0u32, 0u32);
+        for ring in queue.rings() {
+            let events = destroyed(ring.destroy())?.unwrap_or_default();
+            completion_events = completion_events.wrapping_add(events.comp_events_reported);
+            async_events = async_events.wrapping_add(events.async_events_reported);
+        }
+        for (acknowledged, reported) in [
+            (&raw const (*cq).comp_events_completed, completion_events),
+            (&raw const (*cq).async_events_completed, async_events),
+        ] {
             await_acknowledgements(
-                mutex,
-                cond,
-                &raw const (*cq).comp_events_completed,
-                events.comp_events_reported,
-            );
-            await_acknowledgements(
-                mutex,
-                cond,
-                &raw const (*cq).async_events_completed,
-                events.async_events_reported,
+                &raw mut (*cq).mutex,
+                &raw mut (*cq).cond,
+                acknowledged,
+                reported,
             );
         }
         log!(Verbose, Cq, "destroyed CQ {}", (*cq).handle);

@@ -11,9 +11,10 @@ use crate::base::boundary::{self, invalid, only_known, require, unsupported};
 use crate::datapath::post_ex;
 use crate::libibverbs::sys::*;
 use crate::objects::context::driver_of;
+use crate::objects::cq::{Cq, Steady};
 use crate::objects::domain::{self, Pd, Xrcd};
 use crate::objects::object::{self, Private, await_acknowledgements, destroyed};
-use crate::objects::queues::{Cq, Qp, Srq};
+use crate::objects::queues::{Qp, Srq};
 
 const CREATE: &str = "create a QP";
 
@@ -27,7 +28,11 @@ struct Extension {
 /// # Safety
 ///
 /// The verbs contract. `init` may be the start of the extended structure.
-unsafe fn kind_of<'a>(init: &ibv_qp_init_attr, extension: &Extension) -> Result<QpKind<'a>> {
+unsafe fn kind_of<'a>(
+    init: &ibv_qp_init_attr,
+    extension: &Extension,
+    steady: &'a Steady,
+) -> Result<QpKind<'a>> {
     let ibv_qp_cap {
         max_send_wr,
         max_recv_wr,
@@ -40,7 +45,7 @@ unsafe fn kind_of<'a>(init: &ibv_qp_init_attr, extension: &Extension) -> Result<
         let pd = || Pd::required(CREATE, "pd", extension.pd).map(|_| (*extension.pd).handle);
         let sender = || {
             Cq::required(CREATE, "send_cq", init.send_cq).map(|cq| Sender {
-                cq: &cq.raw,
+                cq: cq.newest(steady),
                 depth: max_send_wr,
                 sges: max_send_sge,
                 inline: max_inline_data,
@@ -48,7 +53,7 @@ unsafe fn kind_of<'a>(init: &ibv_qp_init_attr, extension: &Extension) -> Result<
             })
         };
         let receiver = || -> Result<_> {
-            let cq = &Cq::required(CREATE, "recv_cq", init.recv_cq)?.raw;
+            let cq = Cq::required(CREATE, "recv_cq", init.recv_cq)?.newest(steady);
             if init.srq.is_null() {
                 let (depth, sges) = (max_recv_wr, max_recv_sge);
                 return Ok(Receiver::Own { cq, depth, sges });
@@ -85,10 +90,11 @@ unsafe fn create(
     init: &mut ibv_qp_init_attr,
     extension: &Extension,
 ) -> Result<*mut verbs_qp> {
+    let steady = Steady::new();
     // SAFETY: by the caller's promise.
-    let (driver, kind) = unsafe { (driver_of(context), kind_of(init, extension)?) };
+    let (driver, kind) = unsafe { (driver_of(context), kind_of(init, extension, &steady)?) };
     // SAFETY: as above.
-    let domain = (!extension.pd.is_null()).then(|| unsafe { Pd::of(extension.pd) });
+    let domain = unsafe { Pd::optional(extension.pd) };
     object::create(|address| {
         let raw = raw::Qp::create(driver, kind, domain::options(domain, address))?;
         let mut public = verbs_qp::zeroed();

@@ -10,9 +10,10 @@ use crate::base::boundary::{self, invalid, only_known, require, unsupported};
 use crate::base::heap;
 use crate::libibverbs::sys::*;
 use crate::objects::context::driver_of;
+use crate::objects::cq::{Cq, Steady};
 use crate::objects::domain::{self, Pd, Xrcd};
 use crate::objects::object::{self, Private, await_acknowledgements, destroyed};
-use crate::objects::queues::{Cq, Srq};
+use crate::objects::queues::Srq;
 
 const CREATE: &str = "create an SRQ";
 
@@ -85,6 +86,7 @@ pub unsafe extern "C" fn create_srq_ex(
         } else {
             srq_type::BASIC
         };
+        let steady = Steady::new();
         let xrc = match kind {
             srq_type::BASIC => None,
             srq_type::XRC => {
@@ -92,7 +94,7 @@ pub unsafe extern "C" fn create_srq_ex(
                 let domain = Xrcd::required(CREATE, "xrcd", (*init).xrcd)?.handle;
                 Some(XrcBinding {
                     domain,
-                    cq: &Cq::required(CREATE, "cq", (*init).cq)?.raw,
+                    cq: Cq::required(CREATE, "cq", (*init).cq)?.newest(&steady),
                 })
             }
             _ => {

@@ -1,20 +1,22 @@
 //! The classic poll, and arming.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 
 use qedr_os_linux::raw;
-use qedr_ring::Arm;
+use qedr_ring::{Arm, BadCqe};
 
 use crate::base::boundary::set_errno;
 use crate::libibverbs::sys::*;
+use crate::objects::cq::Cq;
 use crate::objects::object::Private;
-use crate::objects::queues::Cq;
 use crate::translate::work_completion::{bad_cqe, logged_status, work_completion};
 
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq_ex, limit: c_int, out: *mut ibv_wc) -> c_int {
     // SAFETY: the verbs contract.
-    let cq = &*unsafe { Cq::of(cq) }.raw;
-    if cq.is_empty() {
+    let cq = unsafe { Cq::of(cq) };
+    // The first ring of a queue that has grown never looks empty.
+    if cq.first.raw.is_empty() {
         return 0;
     }
     // A program that is waiting makes this call far more often than it finds anything.
@@ -29,7 +31,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq_ex, limit: c_int, out: *mut ibv
 ///
 /// `out` is null, or has room for `limit` completions.
 #[inline(never)]
-unsafe extern "C" fn poll_locked(cq: &raw::Cq, limit: c_int, mut out: *mut ibv_wc) -> c_int {
+unsafe extern "C" fn poll_locked(cq: &Cq, limit: c_int, out: *mut ibv_wc) -> c_int {
     if limit <= 0 || out.is_null() {
         std::hint::cold_path();
         return if limit == 0 {
@@ -38,8 +40,26 @@ unsafe extern "C" fn poll_locked(cq: &raw::Cq, limit: c_int, mut out: *mut ibv_w
             -set_errno(libc::EINVAL)
         };
     }
-    let polled = cq.poll(
-        limit as usize,
+    // SAFETY: by the caller's promise.
+    unsafe {
+        if cq.has_grown() {
+            return poll_every_ring(cq, limit as usize, out);
+        }
+        let ring = &*cq.first.raw;
+        poll_ring(ring, limit as usize, out).map_or_else(
+            |fault| -bad_cqe(fault, ring.bad_cqes()),
+            |count| count as c_int,
+        )
+    }
+}
+
+/// # Safety
+///
+/// `out` has room for `limit` completions.
+#[inline(always)]
+unsafe fn poll_ring(ring: &raw::Cq, limit: usize, mut out: *mut ibv_wc) -> Result<usize, BadCqe> {
+    ring.poll(
+        limit,
         #[inline(always)]
         |completion| {
             // SAFETY: a poll delivers at most `limit` completions.
@@ -48,24 +68,52 @@ unsafe extern "C" fn poll_locked(cq: &raw::Cq, limit: c_int, mut out: *mut ibv_w
                 out = out.add(1);
             }
         },
-    );
-    match polled {
-        Ok(count) => count as c_int,
-        Err(fault) => -bad_cqe(fault, cq.bad_cqes()),
+    )
+}
+
+/// Programs take a short count to mean that nothing is left, so it stops at no ring but the last.
+///
+/// # Safety
+///
+/// As for [`poll_ring`].
+#[inline(never)]
+unsafe fn poll_every_ring(cq: &Cq, limit: usize, out: *mut ibv_wc) -> c_int {
+    if cq.owes_error.load(Relaxed) && cq.owes_error.swap(false, Relaxed) {
+        return -set_errno(libc::EIO);
     }
+    let mut count = 0;
+    for ring in cq.rings_in_turn().filter(|ring| !ring.is_empty()) {
+        // SAFETY: that is the room which is left.
+        match unsafe { poll_ring(ring, limit - count, out.add(count)) } {
+            Ok(more) => count += more,
+            Err(fault) => {
+                let errno = bad_cqe(fault, ring.bad_cqes());
+                if count == 0 {
+                    return -errno;
+                }
+                cq.owes_error.store(true, Relaxed);
+                break;
+            }
+        }
+    }
+    count as c_int
 }
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq_ex, solicited_only: c_int) -> c_int {
-    // SAFETY: the verbs contract.
-    unsafe { Cq::of(cq) }.raw.arm(if solicited_only == 0 {
+    let on = if solicited_only == 0 {
         Arm::Any
     } else {
         Arm::Solicited
-    });
+    };
+    // SAFETY: the verbs contract.
+    unsafe { Cq::of(cq) }.rings().for_each(|ring| ring.arm(on));
     0
 }
 
 pub unsafe extern "C" fn cq_event(cq: *mut ibv_cq_ex) {
+    // The event does not say which ring it is from. One that has had no CQE since its arm ignores it.
     // SAFETY: the verbs contract.
-    unsafe { Cq::of(cq) }.raw.event_arrived();
+    unsafe { Cq::of(cq) }
+        .rings()
+        .for_each(raw::Cq::event_arrived);
 }

@@ -5,13 +5,15 @@
 //! thread may arm the queue, or create and destroy queue pairs on it.
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Release;
 
-use qedr_os_linux::raw::Threading;
+use qedr_os_linux::raw::{self, Threading};
 use qedr_ring::Completion;
 
 use crate::libibverbs::sys::*;
+use crate::objects::cq::Cq;
 use crate::objects::object::Private;
-use crate::objects::queues::Cq;
 use crate::translate::work_completion::{bad_cqe, logged_status, work_completion};
 
 /// A function that works out one field of the current completion, other than its status.
@@ -77,7 +79,7 @@ unsafe extern "C" fn start_poll_alone(
 
 unsafe extern "C" fn end_poll_alone(public: *mut ibv_cq_ex) {
     // SAFETY: the verbs contract.
-    unsafe { Cq::of(public) }.raw.acknowledge();
+    unsafe { Cq::of(public) }.first.raw.acknowledge();
 }
 
 unsafe extern "C" fn start_poll(public: *mut ibv_cq_ex, attr: *const ibv_poll_cq_attr) -> c_int {
@@ -98,7 +100,7 @@ unsafe extern "C" fn start_poll(public: *mut ibv_cq_ex, attr: *const ibv_poll_cq
     }
     // SAFETY: the verbs contract.
     unsafe {
-        if is_known(attr) && Cq::of(public).raw.is_empty() {
+        if is_known(attr) && Cq::of(public).first.raw.is_empty() {
             return libc::ENOENT;
         }
         open_session(public, attr)
@@ -147,7 +149,7 @@ unsafe fn make_current(public: *mut ibv_cq_ex, completion: Completion) {
 unsafe fn try_next(public: *mut ibv_cq_ex) -> Option<c_int> {
     // SAFETY: by the caller's promise.
     let found = unsafe {
-        Cq::of(public).raw.try_poll_one(
+        Cq::of(public).first.raw.try_poll_one(
             #[inline(always)]
             |completion| make_current(public, completion),
         )
@@ -163,11 +165,89 @@ unsafe extern "C" fn next_poll(public: *mut ibv_cq_ex) -> c_int {
 #[inline(never)]
 unsafe extern "C" fn next_poll_fully(public: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract.
-    let cq = &unsafe { Cq::of(public) }.raw;
-    // SAFETY: as above.
-    match cq.poll_quietly(1, |completion| unsafe { make_current(public, completion) }) {
+    unsafe { next_of(public, &Cq::of(public).first.raw) }
+}
+
+/// # Safety
+///
+/// As for [`make_current`].
+#[inline(always)]
+unsafe fn next_of(public: *mut ibv_cq_ex, ring: &raw::Cq) -> c_int {
+    // SAFETY: by the caller's promise.
+    match ring.poll_quietly(1, |completion| unsafe { make_current(public, completion) }) {
         Ok(0) => libc::ENOENT,
         Ok(_) => 0,
-        Err(fault) => bad_cqe(fault, cq.bad_cqes()),
+        Err(fault) => bad_cqe(fault, ring.bad_cqes()),
+    }
+}
+
+/// Puts in the functions for a queue that has grown, so that the others need not look for that.
+///
+/// # Safety
+///
+/// `public` is a live queue. A session may be under way on another thread, which is
+/// why the end changes first: each new function can follow an old one.
+pub unsafe fn cover_every_ring(public: *mut ibv_cq_ex) {
+    // SAFETY: each field is an aligned pointer to a function of the type that is stored.
+    unsafe {
+        let replace = |field: *mut (), function: *mut ()| {
+            AtomicPtr::from_ptr(field.cast()).store(function, Release);
+        };
+        replace(
+            (&raw mut (*public).end_poll).cast(),
+            end_on_every_ring as *mut (),
+        );
+        replace(
+            (&raw mut (*public).next_poll).cast(),
+            next_of_any_ring as *mut (),
+        );
+        replace(
+            (&raw mut (*public).start_poll).cast(),
+            start_on_every_ring as *mut (),
+        );
+    }
+}
+
+unsafe extern "C" fn start_on_every_ring(
+    public: *mut ibv_cq_ex,
+    attr: *const ibv_poll_cq_attr,
+) -> c_int {
+    // SAFETY: the verbs contract. The end of the session lets go of the lock.
+    unsafe {
+        if !is_known(attr) {
+            return libc::EINVAL;
+        }
+        let cq = Cq::of(public);
+        if cq.recipe.threading.is_shared() {
+            std::mem::forget(cq.session.lock.lock());
+        }
+        let error = next_of_any_ring(public);
+        if error != 0 {
+            end_on_every_ring(public);
+        }
+        error
+    }
+}
+
+unsafe extern "C" fn next_of_any_ring(public: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the verbs contract, under which the caller has a session.
+    unsafe {
+        let rings = Cq::of(public)
+            .rings_in_turn()
+            .filter(|ring| !ring.is_empty());
+        let mut outcomes = rings.map(|ring| next_of(public, ring));
+        outcomes
+            .find(|&error| error != libc::ENOENT)
+            .unwrap_or(libc::ENOENT)
+    }
+}
+
+unsafe extern "C" fn end_on_every_ring(public: *mut ibv_cq_ex) {
+    // SAFETY: the verbs contract.
+    let cq = unsafe { Cq::of(public) };
+    cq.rings().for_each(raw::Cq::acknowledge);
+    if cq.recipe.threading.is_shared() {
+        // SAFETY: the caller has a session, whose guard was forgotten.
+        unsafe { cq.session.lock.force_unlock() };
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use crate::control::{context, cq, domain, qp, qp_attr, srq};
+use crate::control::{ah, context, cq, domain, qp, qp_attr, srq};
 use crate::datapath::{poll, post};
 use crate::libibverbs::release::Layout;
 use crate::libibverbs::sys::{AnyFunction, ibv_context_ops};
@@ -19,6 +19,7 @@ fn verbs() -> impl Iterator<Item = (&'static str, AnyFunction)> {
         context: free_context query_device_ex query_port;
         domain: alloc_pd alloc_parent_domain dealloc_pd alloc_td dealloc_td;
         domain: reg_mr dereg_mr open_xrcd close_xrcd;
+        ah: create_ah destroy_ah;
         cq: create_cq create_cq_ex resize_cq destroy_cq;
         qp: create_qp create_qp_ex open_qp destroy_qp;
         qp_attr: modify_qp query_qp;

@@ -1,4 +1,4 @@
-//! Protection, parent, thread and XRC domains, and memory regions.
+//! Protection, parent, thread and XRC domains, memory regions and address handles.
 
 use std::mem::offset_of;
 
@@ -77,4 +77,13 @@ pub struct Xrcd {
 
 impl Private for Xrcd {
     type Public = ibv_xrcd;
+}
+
+/// An address handle. The kernel gives programs none, and no queue pair here takes one.
+pub struct Ah {
+    pub _domain: Use,
+}
+
+impl Private for Ah {
+    type Public = ibv_ah;
 }

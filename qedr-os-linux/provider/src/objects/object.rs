@@ -30,6 +30,14 @@ pub trait Private: Sized {
         unsafe { &(*public.cast::<Object<Self>>()).private }
     }
 
+    /// # Safety
+    ///
+    /// As for [`of`](Self::of), unless `public` is null.
+    unsafe fn optional<'a>(public: *mut Self::Public) -> Option<&'a Self> {
+        // SAFETY: by the caller's promise.
+        (!public.is_null()).then(|| unsafe { Self::of(public) })
+    }
+
     /// Like [`of`](Self::of), for a verb that names the object to the kernel. The
     /// program may have left the pointer null, or changed the handle.
     ///

@@ -1,35 +1,14 @@
-//! Completion queues, queue pairs and shared receive queues.
+//! Queue pairs and shared receive queues.
 
-use std::cell::UnsafeCell;
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use qedr_os_linux::raw::{self, Lock};
-use qedr_ring::Completion;
+use qedr_os_linux::raw;
 
 use super::batch::Batch;
 use super::domain::Pd;
 use super::object::{Private, Use};
 use crate::libibverbs::sys::*;
-
-pub struct Cq {
-    pub raw: Arc<raw::Cq>,
-    pub session: Session,
-    pub _domain: Option<Use>,
-}
-
-impl Private for Cq {
-    type Public = ibv_cq_ex;
-    const HANDLE_OFFSET: Option<usize> = Some(offset_of!(ibv_cq_ex, handle));
-}
-
-/// Polling from `ibv_start_poll` to `ibv_end_poll`.
-#[derive(Default)]
-pub struct Session {
-    pub lock: Lock<()>,
-    /// Only the thread that has the session touches it.
-    pub current: UnsafeCell<Completion>,
-}
 
 #[repr(C)] // What every post reads comes first.
 pub struct Qp {

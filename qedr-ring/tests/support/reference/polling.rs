@@ -158,7 +158,7 @@ impl<L: Layout> World<'_, L> {
                 depths.extend((qp.cqs[1] == cq).then_some(own.list.depth));
             }
         }
-        let requests = depths.into_iter().map(u32::next_power_of_two).sum();
+        let requests = depths.into_iter().sum();
         self.pollers[cq].cq.queue.depth().saturating_sub(requests)
     }
 

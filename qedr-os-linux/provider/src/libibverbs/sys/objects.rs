@@ -44,6 +44,12 @@ mirror! {
         context: *mut ibv_context,
         handle: u32,
     }
+    struct ibv_ah {
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        handle: u32,
+    }
+
     struct ibv_td {
         context: *mut ibv_context,
     }
