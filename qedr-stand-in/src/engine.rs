@@ -6,6 +6,7 @@
 
 use std::num::NonZero;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -26,7 +27,7 @@ const TIME_SLICE: Duration = Duration::from_micros(100);
 pub struct Engine {
     kernel: Mutex<Kernel>,
     /// The memory behind every page that programs map.
-    pub pages: OwnedFd,
+    pub pages: Arc<OwnedFd>,
     alarm: OwnedFd,
     /// Copies of the port's descriptor and of the kernel's `hangups`, to wait on without the lock.
     socket: OwnedFd,
@@ -37,7 +38,7 @@ impl Engine {
     pub fn new(kernel: Kernel) -> std::io::Result<Self> {
         Ok(Self {
             alarm: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-            pages: kernel.card.bus().records.as_fd().try_clone_to_owned()?,
+            pages: kernel.pages.clone(),
             socket: kernel.port.as_fd().try_clone_to_owned()?,
             hangups: kernel.hangups.try_clone()?,
             kernel: Mutex::new(kernel),

@@ -1,9 +1,13 @@
 /* hardship NAME: one check that verbs work in a process as awkward as Linux would put up with. */
 #include "cases.h"
+#include <dirent.h>
+#include <limits.h>
+#include <net/if.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 enum { NOBODY = 65534, DESCRIPTORS = 64 };
 
@@ -136,6 +140,7 @@ static void use_the_device(void)
 
 	CHECK(device >= 0 && write(device, &unknown, sizeof unknown) < 0 && errno == EOPNOTSUPP && !close(device));
 	CHECK(mmap(NULL, getpagesize(), PROT_WRITE, MAP_SHARED, host.context->cmd_fd, 0) != MAP_FAILED);
+	CHECK(!access("/sys/class/infiniband/qedr0", R_OK));
 }
 
 static void no_memory(void)
@@ -175,11 +180,39 @@ static void pending_cancel(void)
 		wait_for_success(child);
 }
 
+/* A device file is a regular file underneath, which must not show. */
+static void small_file_limit(void)
+{
+	CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1 << 16, 1 << 16 }));
+	use_the_device();
+	CHECK(mmap(NULL, getpagesize(), PROT_WRITE, MAP_SHARED, host.context->cmd_fd, 1 << 28) == MAP_FAILED && errno == EINVAL);
+}
+
+/* As UCX does, whatever SYSFS_PATH says. */
+static void fixed_sysfs_path(void)
+{
+	static const char INTERFACE[] = "/sys/class/infiniband/qedr0/ports/1/gid_attrs/ndevs/0";
+	FILE *file = fopen(INTERFACE, "r");
+	char name[IF_NAMESIZE], long_path[PATH_MAX] = "/sys/class/infiniband";
+	struct dirent **entries;
+	struct stat status;
+
+	CHECK(file && fscanf(file, "%15s", name) == 1 && if_nametoindex(name));
+	CHECK(read(open(INTERFACE, O_RDONLY), name, sizeof name) == 3 && !memcmp(name, "lo\n", 3));
+	CHECK(!stat(INTERFACE, &status) && !lstat(INTERFACE, &status) && opendir("/sys/class/infiniband/qedr0"));
+	CHECK(scandir("/sys/class/infiniband", &entries, NULL, alphasort) == 3 && !strcmp(entries[2]->d_name, "qedr0"));
+	CHECK(readlink("/sys/class/infiniband_verbs/uverbs0/device", name, sizeof name) > 0);
+	CHECK(!system("ls -d /sys/class/infiniband/qedr0"));
+	memset(strchr(long_path, 0), 'x', PATH_MAX / 2);
+	CHECK(access(long_path, F_OK) < 0);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct named_case CASES[] = {
 		CASE(undumpable), CASE(other_user), CASE(no_free_descriptor), CASE(foreign_descriptors),
-		CASE(stopped_neighbours), CASE(no_memory), CASE(pending_cancel),
+		CASE(stopped_neighbours), CASE(no_memory), CASE(pending_cancel), CASE(small_file_limit),
+		CASE(fixed_sysfs_path),
 	};
 
 	return run_case(CASES, COUNT(CASES), argc == 2 ? argv[1] : "");

@@ -1,5 +1,5 @@
-//! What `qedr run` answers in the kernel's place. The checks are in `programs/cases.c` and
-//! `programs/hardship.c`.
+//! What `qedr run` answers in the kernel's place. The checks are in `programs/cases.c`,
+//! `programs/hardship.c` and `programs/hooked.c`.
 
 use qedr_tests::{RUST, STOCK, qedr_run, run};
 
@@ -17,10 +17,12 @@ macro_rules! on_both_providers {
         mod rust {
             use super::*;
             cases!(RUST, "cases.c": $($name)* opened_qp queried_gid limits);
+            cases!(RUST, "hooked.c": hooked_mmap);
         }
         mod stock {
             use super::*;
             cases!(STOCK, "cases.c": $($name)*);
+            cases!(STOCK, "hooked.c": hooked_mmap);
         }
     };
 }
@@ -34,6 +36,7 @@ on_both_providers! {
 cases! {
     RUST, "hardship.c":
     undumpable no_free_descriptor foreign_descriptors stopped_neighbours no_memory pending_cancel
+    small_file_limit fixed_sysfs_path
 }
 
 #[test]

@@ -18,18 +18,24 @@ pub unsafe fn is_node(path: *const c_char) -> bool {
     !path.is_null() && unsafe { CStr::from_ptr(path) } == NODE
 }
 
-pub fn is_file_mode(mode: libc::mode_t) -> bool {
-    mode == libc::S_IFIFO | DEVICE_FILE_MODE
+/// What names `fd` to the card, if it is a device file.
+pub fn file_id(fd: c_int) -> Option<u64> {
+    let status = rustix::fs::fstat(borrow(fd).ok()?).ok()?;
+    file_id_given(fd, status.st_mode)
 }
 
-/// The inode that names `fd` to the card, if it is a device file.
-pub fn file_inode(fd: c_int) -> Option<u64> {
-    let status = rustix::fs::fstat(borrow(fd).ok()?).ok()?;
-    is_file_mode(status.st_mode).then_some(status.st_ino)
+/// The same, for a descriptor whose mode is known.
+pub fn file_id_given(fd: c_int, mode: libc::mode_t) -> Option<u64> {
+    if mode != libc::S_IFREG | DEVICE_FILE_MODE {
+        return None;
+    }
+    let position = rustix::fs::tell(borrow(fd).ok()?).ok()?;
+    (position != 0).then_some(position)
 }
 
 pub fn describe(status: &mut libc::stat) {
     status.st_mode = NODE_MODE;
+    status.st_size = 0;
     status.st_rdev = libc::makedev(DEVICE_NUMBER.0, DEVICE_NUMBER.1);
 }
 
@@ -42,6 +48,8 @@ pub fn open(flags: c_int) -> Result<u64> {
 }
 
 /// Has `map` map the shared memory that holds the page at `offset` of a device file.
+///
+/// The file would map by itself, but at any offset, where Linux wants that of one of its pages.
 pub fn map(
     file: u64,
     (offset, len, flags): (libc::off_t, usize, c_int),

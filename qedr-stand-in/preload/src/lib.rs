@@ -15,6 +15,7 @@ mod line;
 mod link;
 #[macro_use]
 mod next;
+mod sysfs;
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 
@@ -44,19 +45,6 @@ fn to_c(result: Result<u64, Errno>) -> i64 {
     result.map_or_else(failure, |value| value as i64)
 }
 
-/// Makes libc's call, and if that fails because `fd` is a device file, makes ours.
-fn libc_or_device(fd: c_int, real: impl FnOnce() -> i64, call: impl FnOnce(u64) -> Message) -> i64 {
-    let errno_before = errno();
-    let result = real();
-    match (result == -1).then(|| device::file_inode(fd)).flatten() {
-        Some(file) => {
-            set_errno(errno_before);
-            to_c(link::call(call(file)))
-        }
-        None => result,
-    }
-}
-
 /// Variadic functions are defined with their optional argument as a fixed one, which the calling
 /// conventions of 64-bit Linux pass in the same register.
 macro_rules! open_functions {
@@ -71,9 +59,8 @@ macro_rules! open_functions {
                 if device::is_node(path) {
                     return to_c(device::open(flags)) as c_int;
                 }
-                next!($name: fn($($directory: c_int,)? *const c_char, c_int, ...) -> c_int)(
-                    $($directory,)? path, flags, mode,
-                )
+                let real = next!($name: fn($($directory: c_int,)? *const c_char, c_int, ...) -> c_int);
+                sysfs::redirect(path, |path| real($($directory,)? path, flags, mode))
             }
         }
     )*};
@@ -96,7 +83,7 @@ macro_rules! stat_functions {
                 let is_node = device::is_node(path);
                 let path = if is_node { NULL_DEVICE.as_ptr() } else { path };
                 let real = next!($by_path: fn($($version: c_int,)? *const c_char, *mut Stat) -> c_int);
-                let result = real($($version,)? path, status);
+                let result = sysfs::redirect(path, |path| real($($version,)? path, status));
                 if result == 0 && is_node {
                     device::describe(&mut *status);
                 }
@@ -113,7 +100,7 @@ macro_rules! stat_functions {
             unsafe {
                 let real = next!($by_fd: fn($($version: c_int,)? c_int, *mut Stat) -> c_int);
                 let result = real($($version,)? fd, status);
-                if result == 0 && device::is_file_mode((*status).st_mode) {
+                if result == 0 && device::file_id_given(fd, (*status).st_mode).is_some() {
                     device::describe(&mut *status);
                 }
                 result
@@ -142,12 +129,9 @@ macro_rules! mmap_functions {
                     at, len, protection, flags, fd, offset,
                 )
             };
-            let mapping = map(fd);
-            if mapping != libc::MAP_FAILED {
-                return mapping;
-            }
-            let Some(file) = device::file_inode(fd) else {
-                return mapping;
+            let is_anonymous = flags & libc::MAP_ANONYMOUS != 0;
+            let Some(file) = device::file_id(fd).filter(|_| !is_anonymous) else {
+                return map(fd);
             };
             let mapping = device::map(file, (offset, len, flags), map);
             mapping.unwrap_or_else(|errno| to_c(Err(errno)) as *mut c_void)
@@ -164,7 +148,8 @@ pub unsafe extern "C-unwind" fn access(path: *const c_char, mode: c_int) -> c_in
     unsafe {
         let is_node = device::is_node(path);
         let path = if is_node { NULL_DEVICE.as_ptr() } else { path };
-        next!(access: fn(*const c_char, c_int) -> c_int)(path, mode)
+        let real = next!(access: fn(*const c_char, c_int) -> c_int);
+        sysfs::redirect(path, |path| real(path, mode))
     }
 }
 
@@ -172,31 +157,42 @@ pub unsafe extern "C-unwind" fn access(path: *const c_char, mode: c_int) -> c_in
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) -> c_int {
     // SAFETY: that is libc's type, and the caller keeps its contract.
-    let real =
-        || unsafe { next!(ioctl: fn(c_int, c_ulong, ...) -> c_int)(fd, request, argument).into() };
+    let real = || unsafe { next!(ioctl: fn(c_int, c_ulong, ...) -> c_int)(fd, request, argument) };
+    let errno_before = errno();
+    // Linux answers a few requests, such as `FIOCLEX`, for every file.
+    let result = real();
+    let Some(file) = (result == -1).then(|| device::file_id(fd)).flatten() else {
+        return result;
+    };
+    set_errno(errno_before);
     let argument = argument as u64;
-    libc_or_device(fd, real, |file| Message::Ioctl {
+    to_c(link::call(Message::Ioctl {
         file,
         request,
         argument,
-    }) as c_int
+    })) as c_int
 }
 
 /// Runs a command on the device, or passes the call on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
     // SAFETY: that is libc's type, and the caller keeps its contract.
-    let real = || unsafe {
-        next!(static WRITE: fn(c_int, *const c_void, usize) -> isize)(fd, buffer, len) as i64
+    let real = |len| unsafe {
+        next!(static WRITE: fn(c_int, *const c_void, usize) -> isize)(fd, buffer, len)
     };
+    let Some(file) = device::file_id(fd) else {
+        return real(len);
+    };
+    // A write is a cancellation point. Any other length could raise `SIGXFSZ`.
+    real(0);
     let (buffer, len) = (buffer as u64, len as u64);
-    libc_or_device(fd, real, |file| Message::Write { file, buffer, len }) as isize
+    to_c(link::call(Message::Write { file, buffer, len })) as isize
 }
 
 /// Closes a descriptor. After a device file's last, the card has let go of the program's memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
-    let was_device = device::file_inode(fd).is_some();
+    let was_device = device::file_id(fd).is_some();
     // SAFETY: that is libc's type, and the caller keeps its contract.
     let result = unsafe { next!(static CLOSE: fn(c_int) -> c_int)(fd) };
     if was_device {

@@ -171,15 +171,18 @@ fn open_memory() -> Result<OwnedFd> {
     memory
 }
 
-/// The socket lies beside this library.
 fn server_address() -> Option<SocketAddrUnix> {
-    let library = library_at(server_address as *const c_void)?;
+    SocketAddrUnix::new(beside_library(SOCKET_NAME.as_bytes(), &mut [0; MAX_PATH])?).ok()
+}
+
+/// The path of `name` in the run's directory, where this library lies, if it fits in `room`.
+pub fn beside_library<'room>(name: &[u8], room: &'room mut [u8]) -> Option<&'room [u8]> {
+    let library = library_at(beside_library as *const c_void)?;
     let directory = &library[..=library.iter().rposition(|&byte| byte == b'/')?];
-    let mut path = [0; MAX_PATH];
-    let path = path.get_mut(..directory.len() + SOCKET_NAME.len())?;
+    let path = room.get_mut(..directory.len() + name.len())?;
     path[..directory.len()].copy_from_slice(directory);
-    path[directory.len()..].copy_from_slice(SOCKET_NAME.as_bytes());
-    SocketAddrUnix::new(&*path).ok()
+    path[directory.len()..].copy_from_slice(name);
+    Some(path)
 }
 
 /// The path by which the library that holds `code` was loaded. The code is running, so it stays.

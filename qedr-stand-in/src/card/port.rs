@@ -22,6 +22,8 @@ const LOOPBACK_ATTEMPTS: u32 = 256;
 pub struct Port {
     sockets: Sockets,
     address: IpAddr,
+    /// The network interface that carries its packets.
+    pub interface: String,
     mtu: u8,
     capture: Capture,
     has_warned: bool,
@@ -35,10 +37,12 @@ impl Port {
             None => bind_loopback()?,
         };
         let address = socket.local_addr()?.ip();
-        let mtu = interface_mtu(&socket, address).map_or(mtu::MTU_4096, roce_mtu);
+        let interface = interface_with(address).unwrap_or_else(|| "lo".into());
+        let mtu = interface_mtu(&socket, &interface).map_or(mtu::MTU_4096, roce_mtu);
         Ok(Self {
             sockets: Sockets::new(socket, buffer_size)?,
             address,
+            interface,
             mtu,
             capture: Capture(None),
             has_warned: false,
@@ -177,18 +181,19 @@ fn roce_mtu(interface_mtu: usize) -> u8 {
         .unwrap_or(mtu::MTU_256)
 }
 
-/// The MTU of the interface that has `address`. Most of 127.0.0.0/8 is on none.
-fn interface_mtu(socket: &UdpSocket, address: IpAddr) -> Option<usize> {
-    let interface = if_addrs::get_if_addrs()
-        .ok()?
-        .into_iter()
-        .find(|each| each.ip() == address)?;
+/// The name of the interface that has `address`. Most of 127.0.0.0/8 is on none.
+fn interface_with(address: IpAddr) -> Option<String> {
+    let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
+    Some(interfaces.find(|each| each.ip() == address)?.name)
+}
+
+fn interface_mtu(socket: &UdpSocket, interface: &str) -> Option<usize> {
     // SAFETY: `ifreq` is plain data. The name stays terminated, and the ioctl fills in the MTU.
     unsafe {
         let mut request: libc::ifreq = std::mem::zeroed();
         let room = &mut request.ifr_name[..libc::IFNAMSIZ - 1];
         room.iter_mut()
-            .zip(interface.name.bytes())
+            .zip(interface.bytes())
             .for_each(|(to, from)| *to = from as _);
         let found = libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU as _, &mut request) == 0;
         found.then_some(request.ifr_ifru.ifru_mtu as usize)

@@ -85,7 +85,7 @@ impl Records {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let memory = fs::memfd_create(c"qedr doorbells", flags)?;
         fs::ftruncate(&memory, len as u64)?;
-        fs::fcntl_add_seals(&memory, SealFlags::SHRINK)?;
+        fs::fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW)?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the mapping is new, page-aligned and never unmapped, and its file cannot shrink.
         // Other processes write it, which atomics allow.

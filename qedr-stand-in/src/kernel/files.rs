@@ -4,16 +4,13 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 use qedr_model::{QpId, Queue, Ring, XrcdId};
-use qedr_preload_wire::DEVICE_FILE_MODE;
 use rustix::event::{Timespec, epoll};
-use rustix::fs::{self, Mode};
 use rustix::io::{Errno, Result};
-use rustix::pipe::{self, PipeFlags};
 use rustix::process::Pid;
 
-use super::Kernel;
 use super::events::Source;
 use super::objects::{Context, DeviceFile, Handle, Object, Reported, queues};
+use super::{Kernel, description};
 use crate::caller::Caller;
 use crate::errno::{refused, require};
 
@@ -22,24 +19,18 @@ const RING_PAGE: u64 = qedr_hsi::limits::PAGE_SIZE as u64;
 impl Kernel {
     /// Makes a device file, and returns the program's descriptor for it.
     pub fn open_file(&mut self, opener: Pid) -> Result<OwnedFd> {
-        let (reader, writer) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
-        fs::fchmod(&writer, Mode::from_raw_mode(DEVICE_FILE_MODE))?;
-        let file = fs::fstat(&writer)?.st_ino;
-        epoll::add(
-            &self.hangups,
-            &writer,
-            epoll::EventData::new_u64(file),
-            epoll::EventFlags::ONESHOT,
-        )?;
+        let file = self.next_file;
+        self.next_file += 1;
+        let (description, watch) = description::open(&self.pages, file, &self.hangups)?;
         self.files.insert(
             file,
             DeviceFile {
-                _pipe: writer,
+                watch,
                 opener,
                 context: None,
             },
         );
-        Ok(reader)
+        Ok(description)
     }
 
     pub fn file(&mut self, file: u64) -> Result<&mut DeviceFile> {
@@ -65,6 +56,9 @@ impl Kernel {
 
     /// Destroys whatever was made through the device files that nobody holds any more.
     pub fn release_closed_files(&mut self) {
+        for file in self.files.values() {
+            file.watch.catch_up(&self.pages);
+        }
         let mut room = [MaybeUninit::uninit()];
         while let Ok(([closed], _)) =
             epoll::wait(&self.hangups, &mut room, Some(&Timespec::default()))

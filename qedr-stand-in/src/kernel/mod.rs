@@ -2,6 +2,7 @@
 //!
 //! It knows nothing of commands or threads. A device node's folder, such as `uverbs`, builds on it.
 
+mod description;
 pub mod events;
 mod files;
 pub mod objects;

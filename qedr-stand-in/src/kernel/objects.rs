@@ -9,11 +9,11 @@ use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 use slab::Slab;
 
+use super::description::Watch;
 use crate::card::Space;
 
 pub struct DeviceFile {
-    /// The writing end of the pipe whose reading end the program holds. It is in `hangups`.
-    pub(super) _pipe: OwnedFd,
+    pub(super) watch: Watch,
     pub opener: Pid,
     pub context: Option<Context>,
 }

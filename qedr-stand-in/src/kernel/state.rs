@@ -1,13 +1,15 @@
 //! The state behind the one lock.
 
 use std::collections::HashMap;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Instant;
 
 use qedr_model::{Config, Faults, QpId, XrcdId};
 use qedr_preload_wire::Provider;
 use rustix::event::epoll;
 
+use super::description::FIRST_POSITION;
 use super::events::Events;
 use super::objects::{DeviceFile, Domain, Qp};
 use crate::card::{Card, Host, Port};
@@ -19,8 +21,11 @@ pub struct Kernel {
     pub started: Instant,
     pub last_activity: Instant,
     pub findings: usize,
-    /// Open device files, by inode.
+    /// Open device files, by position.
     pub files: HashMap<u64, DeviceFile>,
+    pub(super) next_file: u64,
+    /// The memory behind every page that programs map.
+    pub pages: Arc<OwnedFd>,
     /// Reports the device files whose last descriptor has been closed.
     pub hangups: OwnedFd,
     pub events: Events,
@@ -49,12 +54,14 @@ impl Kernel {
         let mut card = Card::new(config, Host::new()?);
         card.set_faults(faults)?;
         Ok(Self {
+            pages: Arc::new(card.bus().records.as_fd().try_clone_to_owned()?),
             card,
             port,
             started: Instant::now(),
             last_activity: Instant::now(),
             findings: 0,
             files: HashMap::new(),
+            next_file: FIRST_POSITION,
             hangups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             events: Events::new()?,
             cqs: 0,

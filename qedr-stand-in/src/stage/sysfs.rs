@@ -62,6 +62,7 @@ pub fn write_classes(class: &Path, port: &Port) -> std::io::Result<()> {
             ("phys_state", &"5: LinkUp"),
             ("link_layer", &"Ethernet"),
             ("pkeys/0", &"0xffff"),
+            ("gid_attrs/ndevs/0", &port.interface),
         ],
     )?;
     for index in 0..GID_TABLE_LEN {

@@ -16,11 +16,9 @@ use zerocopy::IntoBytes;
 /// The socket's name, in the directory from which the library is preloaded.
 pub const SOCKET_NAME: &str = "socket";
 
-/// The permission bits that mark a pipe as an open device file.
+/// The permission bits that mark a file as the shared pages.
 ///
-/// A device file is the reading end of a pipe, so Linux counts its references through `dup`,
-/// `fork`, `exec` and exit. `write`, `ioctl` and `mmap` fail on it, so the library need look only
-/// at calls that have failed.
+/// A device file is that file, opened anew, and named by a position other than 0.
 pub const DEVICE_FILE_MODE: u32 = 0o1606;
 
 /// The major and minor number of the device, as Linux assigns them to `uverbs0`.
@@ -49,7 +47,7 @@ impl Provider {
 
 macro_rules! messages {
     ($($(#[$doc:meta])* $tag:literal => $name:ident { $($field:ident),* },)*) => {
-        /// One packet on the socket. `file` is the inode of a device file.
+        /// One packet on the socket. `file` names a device file.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[allow(missing_docs, reason = "the fields are arguments of system calls")]
         pub enum Message {
