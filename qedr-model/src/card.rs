@@ -1,6 +1,7 @@
 //! The card, and its side towards the network and the clock.
 
 use alloc::boxed::Box;
+use alloc::collections::VecDeque;
 use core::time::Duration;
 use core::{fmt, mem};
 
@@ -11,11 +12,14 @@ use crate::host::Host;
 use crate::qp::{Failure, Qp};
 use crate::schedule::Schedule;
 use crate::table::Table;
-use crate::wire::Port;
+use crate::wire::{Port, UD_SEND_ONLY};
 use crate::{
-    Bus, Config, ControlError, Counters, Event, Faults, Finding, Packet, Path, QpEvent, QpId,
+    Bus, Config, ControlError, Counters, Datagram, Event, Faults, Finding, Packet, QpEvent, QpId,
     Resource, Wire,
 };
+
+/// How many datagrams of QP 1 may wait, in each direction.
+const MAX_DATAGRAMS: usize = 1024;
 
 /// A software FastLinQ card with one RoCEv2 port.
 ///
@@ -34,6 +38,8 @@ pub struct Card<B> {
     /// How many write-combining flushes have been reported.
     pub(crate) flushes: u64,
     port: Port,
+    datagrams_in: VecDeque<Datagram>,
+    datagrams_out: VecDeque<Datagram>,
     now: u64,
 }
 
@@ -58,6 +64,8 @@ impl<B: Bus> Card<B> {
             barriers: 0,
             flushes: 0,
             port: Port::new(config.source_port),
+            datagrams_in: VecDeque::new(),
+            datagrams_out: VecDeque::new(),
             now: 0,
             config,
         }
@@ -82,6 +90,12 @@ impl<B: Bus> Card<B> {
         if host.faults.drops_incoming(&mut host.counters) {
             return;
         }
+        if packet.payload.first() == Some(&UD_SEND_ONLY) {
+            if let Some(datagram) = Port::accept_datagram(packet, &mut host.counters) {
+                enqueue(&mut self.datagrams_in, datagram, &mut host.counters);
+            }
+            return;
+        }
         let Some((headers, data)) = Port::accept(packet, &mut host.counters) else {
             return;
         };
@@ -90,10 +104,7 @@ impl<B: Bus> Card<B> {
         let Some(qp) = qp else {
             return host.counters.unknown_qp += 1;
         };
-        let back = Path {
-            source: packet.destination,
-            destination: packet.source,
-        };
+        let back = packet.path_back();
         if qp
             .connection
             .as_ref()
@@ -130,6 +141,10 @@ impl<B: Bus> Card<B> {
                 }
             }
         }
+        // These go last, so that a request to disconnect overtakes no acknowledgement.
+        while let Some(datagram) = self.datagrams_out.pop_front() {
+            sender.send_datagram(&datagram, &mut self.host.faults, &mut self.host.counters);
+        }
         wire.flush();
         self.write_cqes();
 
@@ -155,6 +170,9 @@ impl<B: Bus> Card<B> {
     /// When the card next needs a step, if nothing reaches it before. `None` means that it is
     /// idle, and zero that it has work now.
     pub fn next_deadline(&self) -> Option<Duration> {
+        if !self.datagrams_out.is_empty() {
+            return Some(Duration::ZERO);
+        }
         let deadlines = [self.schedule.next_deadline(), self.port.next_deadline()];
         let deadline = deadlines.into_iter().flatten().min();
         deadline.map(Duration::from_nanos)
@@ -164,6 +182,17 @@ impl<B: Bus> Card<B> {
     /// until they are taken.
     pub fn next_event(&mut self) -> Option<Event> {
         self.host.events.pop_front()
+    }
+
+    /// Has the next step send a datagram from QP 1. Past 1,024 in one step, it is counted and lost.
+    pub fn send_datagram(&mut self, datagram: Datagram) {
+        enqueue(&mut self.datagrams_out, datagram, &mut self.host.counters);
+    }
+
+    /// Takes the oldest datagram that has reached QP 1. The card keeps 1,024, and only counts
+    /// further ones.
+    pub fn next_datagram(&mut self) -> Option<Datagram> {
+        self.datagrams_in.pop_front()
     }
 
     /// Takes the checker's oldest finding. The card keeps 64, and only counts further ones.
@@ -180,5 +209,13 @@ impl<B: Bus> Card<B> {
     pub fn set_faults(&mut self, faults: &Faults) -> Result<(), ControlError> {
         self.host.faults = Injector::new(faults)?;
         Ok(())
+    }
+}
+
+fn enqueue(queue: &mut VecDeque<Datagram>, datagram: Datagram, counters: &mut Counters) {
+    if queue.len() < MAX_DATAGRAMS {
+        queue.push_back(datagram);
+    } else {
+        counters.datagrams_overflowed += 1;
     }
 }

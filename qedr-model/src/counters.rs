@@ -3,20 +3,21 @@
 use alloc::string::ToString;
 use core::fmt;
 
-use crate::wire::{OPCODES, Opcode};
+use crate::wire::{OPCODES, Opcode, UD_SEND_ONLY};
 
 /// The packets that have passed the port in one direction.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     /// By transport (RC, XRC), then by opcode.
     packets: [[u64; OPCODES]; 2],
+    datagrams: u64,
     bytes: u64,
 }
 
 impl Traffic {
     /// The number of packets.
     pub fn packets(&self) -> u64 {
-        self.packets.as_flattened().iter().sum()
+        self.packets.as_flattened().iter().sum::<u64>() + self.datagrams
     }
 
     /// The size of their UDP payloads.
@@ -26,6 +27,9 @@ impl Traffic {
 
     /// The number of packets with this BTH opcode.
     pub fn with_opcode(&self, opcode: u8) -> u64 {
+        if opcode == UD_SEND_ONLY {
+            return self.datagrams;
+        }
         Opcode::from_byte(opcode).map_or(0, |opcode| {
             self.packets[usize::from(opcode.xrc)][usize::from(opcode.index())]
         })
@@ -34,6 +38,11 @@ impl Traffic {
     #[inline]
     pub(crate) fn count(&mut self, opcode: Opcode, size: usize) {
         self.packets[usize::from(opcode.xrc)][usize::from(opcode.index())] += 1;
+        self.bytes += size as u64;
+    }
+
+    pub(crate) fn count_datagram(&mut self, size: usize) {
+        self.datagrams += 1;
         self.bytes += size as u64;
     }
 }
@@ -61,7 +70,8 @@ macro_rules! counters {
 }
 
 counters! {
-    /// Packets dropped for their size, version, partition key or opcode.
+    /// Packets dropped for their size, version, partition key or opcode, and UD sends that are not
+    /// management datagrams for QP 1.
     malformed,
     /// Packets dropped for their ICRC.
     bad_icrc,
@@ -118,6 +128,8 @@ counters! {
     doorbells_lost,
     /// CQEs that a fault corrupted.
     cqes_corrupted,
+    /// Datagrams of QP 1 that found no room, in either direction.
+    datagrams_overflowed,
 }
 
 impl fmt::Display for Counters {
@@ -137,6 +149,9 @@ impl fmt::Display for Counters {
             if (sent, received) != (0, 0) {
                 row(&opcode.to_string(), &sent, &received)?;
             }
+        }
+        if (sent.datagrams, received.datagrams) != (0, 0) {
+            row("QP 1 datagram", &sent.datagrams, &received.datagrams)?;
         }
         let mut nonzero = self.iter().filter(|&(_, value)| value != 0);
         nonzero.try_for_each(|(name, value)| writeln!(f, "{name:NAME$}{value:>NUMBER$}"))

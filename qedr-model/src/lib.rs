@@ -1,12 +1,13 @@
 //! A software FastLinQ RDMA card: firmware behaviour towards the host, RoCEv2 towards the network.
 //!
-//! A [`Card`] has no I/O, clock or thread of its own. Its owner connects it on four sides:
+//! A [`Card`] has no I/O, clock or thread of its own. Its owner connects it on five sides:
 //!
 //! | Side | Interface |
 //! |---|---|
 //! | Host memory | The [`Bus`] trait |
 //! | Control | Commands such as [`Card::create_qp`], shaped like Linux's `qed_rdma_ops`; [`Card::next_event`] |
 //! | Doorbells | [`Card::store32`], [`Card::store64`] and [`Card::barrier`], or [`Card::doorbell`] |
+//! | QP 1 | [`Card::send_datagram`] and [`Card::next_datagram`] |
 //! | Network and time | [`Card::receive`], [`Card::step`] and [`Card::next_deadline`], or a [`Link`] |
 //!
 //! The card shares no code with any driver, not even the layouts, so that a driver's misreading
@@ -70,7 +71,7 @@ pub use doorbell::Barrier;
 pub use event::{Event, QpEvent};
 pub use faults::{Faults, ForcedStatus};
 pub use link::Link;
-pub use wire::{MAX_PACKET, Packet, ROCE_PORT, Wire, pcap};
+pub use wire::{Datagram, MAX_PACKET, Packet, ROCE_PORT, Wire, pcap};
 
 /// Runs the manual's example as a test.
 #[cfg(doctest)]

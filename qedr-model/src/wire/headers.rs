@@ -59,6 +59,52 @@ impl Reader<'_> {
     }
 }
 
+/// The base transport header, which starts every packet.
+pub(super) struct Bth {
+    pub opcode: u8,
+    pub solicited: bool,
+    pub padding: u8,
+    pub destination_qp: u32,
+    pub ack_request: bool,
+    pub psn: u32,
+}
+
+impl Bth {
+    /// Returns the bytes after it too, and nothing for another version or partition.
+    #[inline]
+    pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let mut reader = Reader(bytes);
+        let [opcode, flags] = reader.take()?;
+        let partition = u16::from_be_bytes(reader.take()?);
+        if flags & VERSION_MASK != 0 || partition | FULL_MEMBER != DEFAULT_PARTITION {
+            return None;
+        }
+        let (destination, sequence) = (reader.u32()?, reader.u32()?);
+        let bth = Self {
+            opcode,
+            solicited: flags & SOLICITED != 0,
+            padding: (flags >> PAD_SHIFT) % ALIGNMENT as u8,
+            destination_qp: destination & PSN_MASK,
+            ack_request: sequence & ACK_REQUEST != 0,
+            psn: sequence & PSN_MASK,
+        };
+        Some((bth, reader.0))
+    }
+
+    #[inline]
+    pub fn to_bytes(&self) -> [u8; BTH_SIZE] {
+        let solicited = if self.solicited { SOLICITED } else { 0 };
+        let ack_request = if self.ack_request { ACK_REQUEST } else { 0 };
+        let flags = solicited | MIGRATED | self.padding << PAD_SHIFT;
+        let mut bytes = [0; BTH_SIZE];
+        bytes[..2].copy_from_slice(&[self.opcode, flags]);
+        bytes[2..4].copy_from_slice(&DEFAULT_PARTITION.to_be_bytes());
+        bytes[4..8].copy_from_slice(&self.destination_qp.to_be_bytes());
+        bytes[8..].copy_from_slice(&(ack_request | self.psn & PSN_MASK).to_be_bytes());
+        bytes
+    }
+}
+
 impl Headers {
     pub fn new(opcode: Opcode, destination_qp: u32, psn: u64) -> Self {
         Self {
@@ -82,22 +128,14 @@ impl Headers {
     /// Splits a UDP payload into its headers and its data.
     #[inline]
     pub fn parse(datagram: &[u8]) -> Option<(Self, &[u8])> {
-        let mut reader = Reader(datagram.split_last_chunk::<{ icrc::SIZE }>()?.0);
-        let [opcode, flags] = reader.take()?;
-        let partition = u16::from_be_bytes(reader.take()?);
-        if flags & VERSION_MASK != 0 || partition | FULL_MEMBER != DEFAULT_PARTITION {
-            return None;
-        }
-        let opcode = Opcode::from_byte(opcode)?;
-        let (destination, sequence) = (reader.u32()?, reader.u32()?);
-        let mut headers = Self::new(opcode, destination & PSN_MASK, sequence.into());
-        headers.solicited = flags & SOLICITED != 0;
-        headers.ack_request = sequence & ACK_REQUEST != 0;
+        let (bth, rest) = Bth::parse(datagram.split_last_chunk::<{ icrc::SIZE }>()?.0)?;
+        let opcode = Opcode::from_byte(bth.opcode)?;
+        let mut headers = Self::new(opcode, bth.destination_qp, bth.psn.into());
+        (headers.solicited, headers.ack_request) = (bth.solicited, bth.ack_request);
 
-        let padded = headers.read_extensions(reader.0)?;
+        let padded = headers.read_extensions(rest)?;
         let allowed = opcode.operation.has_payload() || padded.is_empty();
-        let padding = usize::from(flags >> PAD_SHIFT) % ALIGNMENT;
-        let data = &padded[..padded.len().checked_sub(padding)?];
+        let data = &padded[..padded.len().checked_sub(bth.padding.into())?];
         (allowed && padded.len().is_multiple_of(ALIGNMENT)).then_some((headers, data))
     }
 
@@ -139,16 +177,15 @@ impl Headers {
             buffer[size..][..bytes.len()].copy_from_slice(bytes);
             size += bytes.len();
         };
-        let padding = (padded(data_length) - data_length) as u8;
-        let solicited = if self.solicited { SOLICITED } else { 0 };
-        let ack_request = if self.ack_request { ACK_REQUEST } else { 0 };
-        put(&[
-            opcode.to_byte(),
-            solicited | MIGRATED | padding << PAD_SHIFT,
-        ]);
-        put(&DEFAULT_PARTITION.to_be_bytes());
-        put(&self.destination_qp.to_be_bytes());
-        put(&(ack_request | self.psn).to_be_bytes());
+        let bth = Bth {
+            opcode: opcode.to_byte(),
+            solicited: self.solicited,
+            padding: (padded(data_length) - data_length) as u8,
+            destination_qp: self.destination_qp,
+            ack_request: self.ack_request,
+            psn: self.psn,
+        };
+        put(&bth.to_bytes());
 
         if opcode.has_xrceth() {
             put(&(self.xrc_srq & PSN_MASK).to_be_bytes());

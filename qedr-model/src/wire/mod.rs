@@ -1,6 +1,7 @@
 //! RoCEv2 packets.
 
 mod aeth;
+mod datagram;
 mod headers;
 mod icrc;
 mod opcode;
@@ -9,6 +10,8 @@ pub mod pcap;
 mod port;
 
 pub(crate) use aeth::{Nak, Syndrome, rnr_wait};
+pub use datagram::Datagram;
+pub(crate) use datagram::UD_SEND_ONLY;
 pub(crate) use headers::{BTH_SIZE, Headers, MAX_HEADERS};
 pub(crate) use opcode::{OPCODES, Opcode, Operation, Trailer};
 pub(crate) use packet::{MAX_MTU, MIN_MTU, PSN_MASK};

@@ -6,7 +6,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use super::headers::padded;
-use super::{Headers, MAX_PACKET, Packet, Wire, icrc};
+use super::{Datagram, Headers, MAX_PACKET, Packet, UD_SEND_ONLY, Wire, icrc};
 use crate::faults::{Fate, Injector};
 use crate::{Counters, Path};
 
@@ -126,6 +126,20 @@ impl Port {
         Some((headers, data))
     }
 
+    /// The same for a UD send, which must be for QP 1.
+    pub fn accept_datagram(packet: &Packet<'_>, counters: &mut Counters) -> Option<Datagram> {
+        let Some(datagram) = Datagram::parse(packet.path_back(), packet.payload) else {
+            counters.malformed += 1;
+            return None;
+        };
+        if icrc::verify(packet).is_none() {
+            counters.bad_icrc += 1;
+            return None;
+        }
+        counters.received.count_datagram(packet.payload.len());
+        Some(datagram)
+    }
+
     /// When the port next has a packet to pass on.
     pub fn next_deadline(&self) -> Option<u64> {
         self.outlet.held.iter().map(|held| held.until).min()
@@ -183,26 +197,30 @@ impl<'b> Sender<'b> {
             data_length,
         }
     }
-}
 
-impl Draft<'_, '_> {
-    #[inline]
-    pub fn data(&mut self) -> &mut [u8] {
-        &mut self.sender.port.buffer[self.data_start..][..self.data_length]
+    pub fn send_datagram(
+        &mut self,
+        datagram: &Datagram,
+        faults: &mut Injector,
+        counters: &mut Counters,
+    ) {
+        let psn = counters.sent.with_opcode(UD_SEND_ONLY) as u32;
+        datagram.write(psn, &mut self.port.buffer);
+        counters.sent.count_datagram(Datagram::SIZE + icrc::SIZE);
+        self.seal(Datagram::SIZE, datagram.path, faults, counters);
     }
 
-    pub fn send(self, path: Path, faults: &mut Injector, counters: &mut Counters) {
-        let Sender {
+    /// Adds the ICRC to the first `end` bytes of the buffer, and sends them.
+    #[inline]
+    fn seal(&mut self, end: usize, path: Path, faults: &mut Injector, counters: &mut Counters) {
+        let Self {
             port: Port { buffer, outlet },
             wire,
             now,
-        } = self.sender;
-        let end = self.data_start + padded(self.data_length);
+        } = self;
         let payload = &mut buffer[..end + icrc::SIZE];
-        payload[self.data_start + self.data_length..][..icrc::SIZE].fill(0);
         let icrc = outlet.packet(path, payload).icrc();
         payload[end..].copy_from_slice(&icrc);
-        counters.sent.count(self.headers.opcode, payload.len());
 
         let may_hold = outlet.held.len() < MAX_HELD;
         match faults.mistreat(payload, may_hold, counters) {
@@ -216,5 +234,22 @@ impl Draft<'_, '_> {
                 outlet.release(*wire, |held| held.until_overtaken);
             }
         }
+    }
+}
+
+impl Draft<'_, '_> {
+    #[inline]
+    pub fn data(&mut self) -> &mut [u8] {
+        &mut self.sender.port.buffer[self.data_start..][..self.data_length]
+    }
+
+    pub fn send(self, path: Path, faults: &mut Injector, counters: &mut Counters) {
+        let (data_end, end) = (
+            self.data_start + self.data_length,
+            self.data_start + padded(self.data_length),
+        );
+        self.sender.port.buffer[data_end..][..icrc::SIZE].fill(0);
+        counters.sent.count(self.headers.opcode, end + icrc::SIZE);
+        self.sender.seal(end, path, faults, counters);
     }
 }

@@ -3,6 +3,7 @@
 mod checker;
 mod completions;
 mod control;
+mod datagrams;
 mod dpm;
 mod errors;
 mod explain;
