@@ -3,7 +3,7 @@ VERBS_PACKAGES := gcc libc6-dev libibverbs-dev ibverbs-providers ibverbs-utils
 
 .PHONY: test pair conformance
 test:
-	@scripts/need-packages $(VERBS_PACKAGES) perftest valgrind tshark python3-scapy
+	@scripts/need-packages $(VERBS_PACKAGES) librdmacm-dev rdmacm-utils perftest valgrind tshark python3-scapy
 	$(CARGO) test --workspace
 
 # make pair PROGRAM='./pingpong -n 50': any program that takes -p PORT [SERVER].

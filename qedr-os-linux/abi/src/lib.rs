@@ -1,4 +1,4 @@
-//! What crosses the boundary between a program and Linux's `ib_uverbs` and `qedr` modules.
+//! What crosses the boundary between a program and Linux's `ib_uverbs`, `rdma_ucm` and `qedr` modules.
 //!
 //! Fields have the kernel's names and the host's byte order. Each type and constant says which
 //! item of the kernel's `include/uapi/rdma` headers it mirrors, and a test checks it against them.
@@ -17,6 +17,7 @@
 #[macro_use]
 mod mirror;
 
+pub mod cm;
 pub mod command;
 mod context;
 pub mod ioctl;

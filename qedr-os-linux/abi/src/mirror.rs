@@ -6,13 +6,21 @@ macro_rules! layouts {
         $(
             $(#[$doc])*
             #[doc = concat!("\n\nMirrors `struct ", stringify!($c_name), "`.")]
-            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq)]
             #[derive(zerocopy::FromBytes, zerocopy::IntoBytes)]
             #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
             #[repr(C)]
             #[allow(missing_docs, reason = "the fields are the kernel's")]
             pub struct $name {
                 $(pub $field: $type,)*
+            }
+
+            // The derive stops at arrays of 32.
+            impl Default for $name {
+                #[inline]
+                fn default() -> Self {
+                    zerocopy::FromZeros::new_zeroed()
+                }
             }
         )*
 
@@ -23,7 +31,7 @@ macro_rules! layouts {
                 probe.size(stringify!($c_name), size_of::<$name>());
                 $(probe.field(
                     stringify!($c_name),
-                    stringify!($field),
+                    stringify!($field).trim_start_matches("r#"),
                     core::mem::offset_of!($name, $field),
                     size_of::<$type>(),
                 );)*
@@ -58,6 +66,7 @@ pub(crate) struct Probe(String);
 #[cfg(test)]
 impl Probe {
     const HEADERS: &str = "#include <stddef.h>\n#include <infiniband/verbs.h>\n\
+        #include <netinet/in.h>\n\
         #include <rdma/ib_user_ioctl_cmds.h>\n#include <rdma/ib_user_ioctl_verbs.h>\n\
         #include <rdma/ib_user_verbs.h>\n#include <rdma/qedr-abi.h>\n\
         #include <rdma/rdma_user_ioctl_cmds.h>\n";
@@ -86,8 +95,14 @@ impl Probe {
             .args(["-fsyntax-only", "-xc", "-"])
             .stdin(Stdio::piped())
             .spawn()
-            .expect("this test needs a C compiler and libibverbs-dev");
-        let source = Self::HEADERS.to_owned() + &self.0;
+            .expect("this test needs a C compiler, libibverbs-dev and librdmacm-dev");
+        // These two define some of the same names, and only librdmacm's has the events.
+        let cm = if self.0.contains("RDMA_CM_EVENT_") {
+            "rdma_cma.h"
+        } else {
+            "rdma_user_cm.h"
+        };
+        let source = format!("{}#include <rdma/{cm}>\n{}", Self::HEADERS, self.0);
         let input = compiler.stdin.as_mut().unwrap();
         input.write_all(source.as_bytes()).unwrap();
         assert!(compiler.wait().unwrap().success(), "the headers disagree");
