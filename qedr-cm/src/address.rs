@@ -65,8 +65,8 @@ impl Service {
         self.port_space.service_id(self.address.port())
     }
 
-    /// Ref: cma.c, `cma_match_private_data`.
-    pub(crate) fn covers(&self, address: IpAddr) -> bool {
+    /// Whether it takes requests that name `address`. Ref: cma.c, `cma_match_private_data`.
+    pub fn covers(&self, address: IpAddr) -> bool {
         let own = self.address.ip();
         own == address
             || own.is_unspecified() && (!self.af_only || own.is_ipv4() == address.is_ipv4())

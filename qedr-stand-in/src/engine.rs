@@ -4,6 +4,7 @@
 //! is polling on too. It therefore never spins: it naps, briefly just after some activity and for
 //! longer as that recedes. Packets end any nap but the shortest.
 
+use std::net::IpAddr;
 use std::num::NonZero;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -28,6 +29,8 @@ pub struct Engine {
     kernel: Mutex<Kernel>,
     /// The memory behind every page that programs map.
     pub pages: Arc<OwnedFd>,
+    /// The card's.
+    pub address: IpAddr,
     alarm: OwnedFd,
     /// Copies of the port's descriptor and of the kernel's `hangups`, to wait on without the lock.
     socket: OwnedFd,
@@ -39,6 +42,7 @@ impl Engine {
         Ok(Self {
             alarm: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             pages: kernel.pages.clone(),
+            address: kernel.port.gid().to_canonical(),
             socket: kernel.port.as_fd().try_clone_to_owned()?,
             hangups: kernel.hangups.try_clone()?,
             kernel: Mutex::new(kernel),
@@ -53,6 +57,16 @@ impl Engine {
     pub fn wake(&self) {
         // This fails only when the alarm is already set.
         let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    }
+
+    /// Does what a call has left for the card to do at once, which may also have set a timer.
+    pub fn step_if_due(&self) {
+        let mut kernel = self.lock();
+        if kernel.time_to_deadline() == Some(Duration::ZERO) {
+            kernel.step();
+            drop(kernel);
+            self.wake();
+        }
     }
 
     pub fn run(&self) -> ! {

@@ -15,9 +15,9 @@
 //! |---|---|
 //! | `stage` | The files and variables by which a program finds the card |
 //! | `server` | Takes a program's calls, and passes each to its device node |
-//! | `uverbs` | One device node's commands. Another node gets a folder beside it |
+//! | `uverbs`, `ucma` | The commands of one device node each: `uverbs0` and `rdma_cm` |
 //! | `engine` | The lock on the kernel, and the thread that keeps the card moving |
-//! | `kernel` | What the programs share: the card, its objects and their events |
+//! | `kernel` | What the programs share: the card, its objects and their events, and the connection manager |
 //! | `card`, `caller` | The model's memory, doorbells and network; the process that is calling |
 
 #[macro_use]
@@ -31,6 +31,7 @@ mod kernel;
 pub mod libraries;
 mod server;
 mod stage;
+mod ucma;
 mod uverbs;
 
 use std::ffi::OsStr;
@@ -116,7 +117,15 @@ impl StandIn {
         self.engine.lock().counters().clone()
     }
 
-    /// Sends what is still owed to peers, and completes the capture.
+    /// What the connection manager has counted so far, and what programs hold of it now. There is
+    /// nothing until it has been used.
+    pub fn connection_counters(&self) -> Vec<(&'static str, u64)> {
+        self.engine.lock().release_closed_files();
+        self.engine.step_if_due();
+        self.engine.lock().connection_counters()
+    }
+
+    /// Ends the connections, sends what is still owed to peers, and completes the capture.
     pub fn finish(&self) -> Result<()> {
         self.engine.lock().finish()
     }

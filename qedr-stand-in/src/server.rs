@@ -14,7 +14,7 @@ use rustix::net::{self, SocketAddrUnix, SocketFlags};
 
 use crate::caller::Caller;
 use crate::engine::Engine;
-use crate::uverbs;
+use crate::{ucma, uverbs};
 
 /// The wait after a failure to accept, such as a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
@@ -57,10 +57,19 @@ fn answer(engine: &Engine, caller: &Caller, message: Message) -> Result<u64> {
             caller.install(file).map(u64::from)
         }
         Message::Closed {} => {
-            let mut kernel = engine.lock();
-            kernel.release_closed_files();
-            Ok(kernel.has_files_of(caller.pid).into())
+            engine.lock().release_closed_files();
+            engine.step_if_due();
+            Ok(engine.lock().has_files_of(caller.pid).into())
         }
+        Message::OpenChannel {} => {
+            let channel = engine.lock().open_channel(caller.pid)?;
+            caller.install(channel).map(u64::from)
+        }
+        Message::Command {
+            channel,
+            buffer,
+            len,
+        } => ucma::write(engine, caller, channel, buffer, len).map(|()| len),
         Message::Ioctl {
             file,
             request,

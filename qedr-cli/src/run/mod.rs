@@ -67,11 +67,20 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let mut command = stand_in.command(&options.program[0]);
     let status = supervisor.run(command.args(&options.program[1..]))?;
     if options.stats {
-        report!("the card's counters\n{}", stand_in.counters());
+        print_counters(&stand_in);
     }
     stand_in.finish()?;
     check_service(&stand_in, provider)?;
     Ok(status.into())
+}
+
+fn print_counters(stand_in: &StandIn) {
+    let manager = stand_in.connection_counters().into_iter();
+    let rows = manager.filter(|&(_, value)| value != 0);
+    let rows: String = rows
+        .map(|(name, value)| format!("{name:32}{value:>14}\n"))
+        .collect();
+    report!("the card's counters\n{}{rows}", stand_in.counters());
 }
 
 /// Without one of its threads the card would leave the program waiting for ever.

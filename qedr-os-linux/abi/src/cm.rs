@@ -7,6 +7,9 @@ use core::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+/// The version in sysfs's `misc/rdma_cm/abi_version`.
+pub const ABI_VERSION: u32 = 4;
+
 /// Command numbers.
 pub mod command {
     constants! { "RDMA_USER_CM_CMD_", u32:

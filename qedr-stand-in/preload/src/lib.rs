@@ -9,12 +9,14 @@
     reason = "each export has the contract of its namesake in libc"
 )]
 
+mod channel;
 mod descriptor;
 mod device;
 mod line;
 mod link;
 #[macro_use]
 mod next;
+mod interfaces;
 mod sysfs;
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
@@ -59,6 +61,9 @@ macro_rules! open_functions {
                 if device::is_node(path) {
                     return to_c(device::open(flags)) as c_int;
                 }
+                if channel::is_node(path) {
+                    return to_c(channel::open(flags)) as c_int;
+                }
                 let real = next!($name: fn($($directory: c_int,)? *const c_char, c_int, ...) -> c_int);
                 sysfs::redirect(path, |path| real($($directory,)? path, flags, mode))
             }
@@ -80,12 +85,14 @@ macro_rules! stat_functions {
         ) -> c_int {
             // SAFETY: the caller keeps libc's contract, and libc fills `status` when it succeeds.
             unsafe {
-                let is_node = device::is_node(path);
-                let path = if is_node { NULL_DEVICE.as_ptr() } else { path };
+                let (is_node, is_cm) = (device::is_node(path), channel::is_node(path));
+                let path = if is_node || is_cm { NULL_DEVICE.as_ptr() } else { path };
                 let real = next!($by_path: fn($($version: c_int,)? *const c_char, *mut Stat) -> c_int);
                 let result = sysfs::redirect(path, |path| real($($version,)? path, status));
                 if result == 0 && is_node {
                     device::describe(&mut *status);
+                } else if result == 0 && is_cm {
+                    channel::describe(&mut *status);
                 }
                 result
             }
@@ -102,6 +109,8 @@ macro_rules! stat_functions {
                 let result = real($($version,)? fd, status);
                 if result == 0 && device::file_id_given(fd, (*status).st_mode).is_some() {
                     device::describe(&mut *status);
+                } else if result == 0 && channel::is_file_mode((*status).st_mode) {
+                    channel::describe(&mut *status);
                 }
                 result
             }
@@ -146,7 +155,7 @@ mmap_functions!(mmap, mmap64);
 pub unsafe extern "C-unwind" fn access(path: *const c_char, mode: c_int) -> c_int {
     // SAFETY: the caller keeps libc's contract, so `path` is null or a C string.
     unsafe {
-        let is_node = device::is_node(path);
+        let is_node = device::is_node(path) || channel::is_node(path);
         let path = if is_node { NULL_DEVICE.as_ptr() } else { path };
         let real = next!(access: fn(*const c_char, c_int) -> c_int);
         sysfs::redirect(path, |path| real(path, mode))
@@ -181,7 +190,13 @@ pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usi
         next!(static WRITE: fn(c_int, *const c_void, usize) -> isize)(fd, buffer, len)
     };
     let Some(file) = device::file_id(fd) else {
-        return real(len);
+        let (errno_before, result) = (errno(), real(len));
+        // A channel is the reading end of a pipe, so libc's call fails on it.
+        let Some(name) = (result == -1).then(|| channel::name(fd)).flatten() else {
+            return result;
+        };
+        set_errno(errno_before);
+        return to_c(channel::write(fd, name, buffer as u64, len as u64)) as isize;
     };
     // A write is a cancellation point. Any other length could raise `SIGXFSZ`.
     real(0);
@@ -192,7 +207,7 @@ pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usi
 /// Closes a descriptor. After a device file's last, the card has let go of the program's memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
-    let was_device = device::file_id(fd).is_some();
+    let was_device = device::file_id(fd).or_else(|| channel::name(fd)).is_some();
     // SAFETY: that is libc's type, and the caller keeps its contract.
     let result = unsafe { next!(static CLOSE: fn(c_int) -> c_int)(fd) };
     if was_device {

@@ -6,7 +6,7 @@ mod records;
 mod sockets;
 
 pub use host::{Host, Space};
-pub use port::{Port, mtu_bytes};
+pub use port::{Port, gid, mtu_bytes, mtu_code};
 pub use records::Records;
 
 /// The model, plugged into the programs of one run.

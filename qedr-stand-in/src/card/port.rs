@@ -66,10 +66,7 @@ impl Port {
 
     /// The RoCEv2 GID.
     pub fn gid(&self) -> Ipv6Addr {
-        match self.address {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        }
+        gid(self.address)
     }
 
     /// A locally administered GUID, as distinct as the address.
@@ -172,6 +169,19 @@ fn bind_loopback() -> Result<UdpSocket> {
 /// The size that an MTU's code stands for.
 pub fn mtu_bytes(code: u8) -> u16 {
     256 << (code - mtu::MTU_256)
+}
+
+/// The code for a size from 256 to 4096.
+pub fn mtu_code(bytes: u16) -> u8 {
+    mtu::MTU_256 + (bytes / 256).trailing_zeros() as u8
+}
+
+/// The RoCEv2 GID of an address.
+pub fn gid(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    }
 }
 
 fn roce_mtu(interface_mtu: usize) -> u8 {

@@ -5,17 +5,18 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use qedr_model::{CqId, QpId, SrqId};
 use qedr_uverbs_abi::{AsyncEventDesc, CompEventDesc};
 use rustix::event::{Timespec, epoll};
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{self, PipeFlags};
 use zerocopy::IntoBytes;
 
 use super::objects::Handle;
+use super::pipes;
 
 /// What an event is about.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -72,13 +73,8 @@ impl Channel {
         if self.queue.iter().all(|(owner, _)| *owner != object) {
             return 0;
         }
-        // One read empties the pipe, so each event goes either to the program or to us.
-        let mut unread = vec![0; self.in_pipe * self.kind as usize];
-        let path = format!("/proc/self/fd/{}", self.pipe.as_raw_fd());
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let reader = fs::open(path, flags, Mode::empty());
-        let len = reader.and_then(|reader| rustix::io::read(reader, &mut unread));
-        self.forget_all_but(len.unwrap_or(0));
+        let unread = pipes::take_back(&self.pipe, self.in_pipe * self.kind as usize);
+        self.forget_all_but(unread);
         self.in_pipe = 0;
         let before = self.queue.len();
         self.queue.retain(|(owner, _)| *owner != object);

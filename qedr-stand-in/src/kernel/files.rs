@@ -8,6 +8,7 @@ use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
+use super::cm::Connections;
 use super::events::Source;
 use super::objects::{Context, DeviceFile, Handle, Object, Reported, queues};
 use super::{Kernel, description};
@@ -33,6 +34,13 @@ impl Kernel {
         Ok(description)
     }
 
+    /// Makes an `rdma_cm` channel, and returns the program's descriptor for it.
+    pub fn open_channel(&mut self, opener: Pid) -> Result<OwnedFd> {
+        let make = || Connections::new(self.port.guid());
+        let connections = self.connections.get_or_insert_with(make);
+        connections.open(opener, &self.hangups)
+    }
+
     pub fn file(&mut self, file: u64) -> Result<&mut DeviceFile> {
         self.files.get_mut(&file).ok_or(Errno::BADF)
     }
@@ -42,7 +50,9 @@ impl Kernel {
     }
 
     pub fn has_files_of(&self, opener: Pid) -> bool {
+        let has_channels = |connections: &Connections| connections.has_channels_of(opener);
         self.files.values().any(|file| file.opener == opener)
+            || self.connections.as_ref().is_some_and(has_channels)
     }
 
     /// Succeeds if a device file has such a page.
@@ -83,6 +93,9 @@ impl Kernel {
             }
             self.events.close_all(file);
             self.files.remove(&file);
+            if let Some(connections) = &mut self.connections {
+                connections.close(file);
+            }
         }
     }
 

@@ -9,6 +9,7 @@ use qedr_model::{Config, Faults, QpId, XrcdId};
 use qedr_preload_wire::Provider;
 use rustix::event::epoll;
 
+use super::cm::Connections;
 use super::description::FIRST_POSITION;
 use super::events::Events;
 use super::objects::{DeviceFile, Domain, Qp};
@@ -26,9 +27,11 @@ pub struct Kernel {
     pub(super) next_file: u64,
     /// The memory behind every page that programs map.
     pub pages: Arc<OwnedFd>,
-    /// Reports the device files whose last descriptor has been closed.
+    /// Reports the device files and channels whose last descriptor has been closed.
     pub hangups: OwnedFd,
     pub events: Events,
+    /// Its table takes megabytes, so it is made when it is first needed.
+    pub(super) connections: Option<Connections>,
     pub cqs: u32,
     pub qps: HashMap<QpId, Qp>,
     pub xrcds: HashMap<XrcdId, Domain>,
@@ -64,12 +67,25 @@ impl Kernel {
             next_file: FIRST_POSITION,
             hangups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             events: Events::new()?,
+            connections: None,
             cqs: 0,
             qps: HashMap::new(),
             xrcds: HashMap::new(),
             provider,
             service: Service::Unused,
         })
+    }
+
+    pub fn connections(&mut self) -> &mut Connections {
+        let make = || Connections::new(self.port.guid());
+        self.connections.get_or_insert_with(make)
+    }
+
+    pub fn connection_counters(&self) -> Vec<(&'static str, u64)> {
+        self.connections
+            .iter()
+            .flat_map(Connections::counters)
+            .collect()
     }
 
     pub fn service(&self) -> Service {

@@ -6,23 +6,53 @@ use qedr_model::{Event, QpEvent, Queue};
 use qedr_uverbs_abi::event;
 
 use super::Kernel;
+use super::cm::{Connections, RESPONSE_WAIT};
 use super::events::Source;
 
 const MAX_FINDINGS_SHOWN: usize = 100;
+/// How long a run that is ending gives its peers to answer each round of disconnections.
+const FAREWELL_PAUSE: Duration = Duration::from_millis(10);
 
 impl Kernel {
     /// Sends what is still owed to peers, and completes the capture.
     pub fn finish(&mut self) -> anyhow::Result<()> {
         self.step();
+        if self.connections.is_some() {
+            self.disconnect_peers();
+        }
         self.port.finish_capture()
     }
 
+    /// A host would go on repeating a lost request to disconnect, and its peer may be waiting for
+    /// nothing else. A run cannot stay for that long, so it winds its clock on between the repeats.
+    fn disconnect_peers(&mut self) {
+        let repeats = |kernel: &mut Self| kernel.connections().manager.counters().retransmitted;
+        self.connections().close_all();
+        self.step();
+        loop {
+            std::thread::sleep(FAREWELL_PAUSE);
+            self.port.receive(|packet| self.card.receive(packet));
+            self.step();
+            let before = repeats(self);
+            self.started -= RESPONSE_WAIT;
+            self.step();
+            if repeats(self) == before && !self.connections().has_more_to_send() {
+                return;
+            }
+            while self.connections().has_more_to_send() {
+                std::thread::sleep(self.time_to_deadline().unwrap_or_default());
+                self.step();
+            }
+        }
+    }
+
     pub fn time_to_deadline(&self) -> Option<Duration> {
-        Some(
-            self.card
-                .next_deadline()?
-                .saturating_sub(self.started.elapsed()),
-        )
+        let manager = self
+            .connections
+            .as_ref()
+            .and_then(Connections::next_deadline);
+        let deadline = self.card.next_deadline().into_iter().chain(manager).min()?;
+        Some(deadline.saturating_sub(self.started.elapsed()))
     }
 
     /// Acts on the doorbells that a program rang before its command, as a card would have by now.
@@ -38,8 +68,13 @@ impl Kernel {
 
     pub fn step(&mut self) {
         self.pass_events_on();
-        self.card.step(self.started.elapsed(), &mut self.port);
+        let now = self.started.elapsed();
+        if let Some(connections) = &mut self.connections {
+            connections.send(now, &mut self.card);
+        }
+        self.card.step(now, &mut self.port);
         self.pass_events_on();
+        self.pass_datagrams_on(now);
         self.events.retry_backlog();
         while let Some(finding) = self.card.next_finding() {
             self.findings += 1;
@@ -48,6 +83,19 @@ impl Kernel {
                 MAX_FINDINGS_SHOWN => report!("further driver mistakes are not shown"),
                 _ => {}
             }
+        }
+    }
+
+    fn pass_datagrams_on(&mut self, now: Duration) {
+        let datagrams: Vec<_> = std::iter::from_fn(|| self.card.next_datagram()).collect();
+        if datagrams.is_empty() {
+            return;
+        }
+        // A message that looped back before a request to disconnect gets its CQE first.
+        self.card.step(now, &mut self.port);
+        self.pass_events_on();
+        for answer in self.connections().receive(&datagrams) {
+            self.card.send_datagram(answer);
         }
     }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use qedr_preload_wire::{Provider, SOCKET_NAME};
+use qedr_preload_wire::{ADDRESS_VARIABLE, Provider, SOCKET_NAME};
 
 use crate::card::Port;
 use crate::libraries::{self, PRELOAD, PROVIDER, PROVIDER_ABIS, PROVIDER_STEM};
@@ -21,6 +21,7 @@ use directory::{Directory, SEPARATORS};
 pub struct Stage {
     directory: Directory,
     drivers: PathBuf,
+    address: String,
 }
 
 impl Stage {
@@ -47,7 +48,15 @@ impl Stage {
         let listener = directory.add_socket(SOCKET_NAME, server::listen);
         let listener = listener.context("cannot make the card's socket")?;
         directory.share()?;
-        Ok((Self { directory, drivers }, listener))
+        let address = port.gid().to_canonical().to_string();
+        Ok((
+            Self {
+                directory,
+                drivers,
+                address,
+            },
+            listener,
+        ))
     }
 
     /// A command whose process, and every process that it starts, has the card.
@@ -56,6 +65,10 @@ impl Stage {
         let mut command = Command::new(program);
         command
             .env("SYSFS_PATH", root.join("sys"))
+            .env(
+                OsStr::from_bytes(ADDRESS_VARIABLE.to_bytes()),
+                &self.address,
+            )
             .env("RDMAV_DRIVERS", &self.drivers)
             .env("LD_PRELOAD", preloads(&root.join(PRELOAD)));
         command

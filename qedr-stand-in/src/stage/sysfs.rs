@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use qedr_preload_wire::DEVICE_NUMBER;
-use qedr_uverbs_abi::{command, qedr};
+use qedr_uverbs_abi::{cm, command, qedr};
 
 use crate::card::{DEVICE_ID, GID_TABLE_LEN, PORT, Port, VENDOR_ID};
 
@@ -41,6 +41,7 @@ pub fn write_classes(class: &Path, port: &Port) -> std::io::Result<()> {
             ("uverbs0/ibdev", &"qedr0"),
         ],
     )?;
+    write("misc/rdma_cm", &[("abi_version", &cm::ABI_VERSION)])?;
     write(
         "infiniband/qedr0",
         &[

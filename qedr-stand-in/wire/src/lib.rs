@@ -5,10 +5,12 @@
 //! [`Message::Done`], and it ends with a `Done` of its own.
 #![forbid(unsafe_code)]
 
+use std::ffi::CStr;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::fs::FileType;
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
 use zerocopy::IntoBytes;
@@ -23,6 +25,19 @@ pub const DEVICE_FILE_MODE: u32 = 0o1606;
 
 /// The major and minor number of the device, as Linux assigns them to `uverbs0`.
 pub const DEVICE_NUMBER: (u32, u32) = (231, 192);
+
+/// The permission bits that mark a pipe as an open `rdma_cm`, which is called a channel.
+pub const CHANNEL_MODE: u32 = 0o1660;
+
+/// The environment variable that holds the card's address.
+pub const ADDRESS_VARIABLE: &CStr = c"QEDR_ADDRESS";
+
+/// What names a channel, if `fd` is one. No device file has such a name.
+pub fn channel_name(fd: impl AsFd) -> Option<u64> {
+    let status = rustix::fs::fstat(fd).ok()?;
+    let is_channel = status.st_mode == FileType::Fifo.as_raw_mode() | CHANNEL_MODE;
+    is_channel.then_some(status.st_ino | 1 << 63)
+}
 
 /// A libibverbs provider for the card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,8 +94,8 @@ type Packet = [u64; 4];
 messages! {
     /// Call: open the device.
     1 => Open {},
-    /// Call: a descriptor of a device file has been closed. The answer is 1 while a file that this
-    /// process opened is still open.
+    /// Call: a descriptor of a device file or a channel has been closed. The answer is 1 while one
+    /// that this process opened is still open.
     2 => Closed {},
     /// Call: `ioctl`.
     3 => Ioctl { file, request, argument },
@@ -101,6 +116,10 @@ messages! {
     /// The first call, with a descriptor for the process's memory. The answer carries the shared
     /// pages.
     11 => Hello {},
+    /// Call: open `rdma_cm`.
+    12 => OpenChannel {},
+    /// Call: `write` on a channel. It fails with `EAGAIN` where Linux would wait for an event.
+    13 => Command { channel, buffer, len },
 }
 
 impl Message {
