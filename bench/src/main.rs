@@ -9,31 +9,49 @@ mod meter;
 mod report;
 mod rows;
 mod scaling;
+mod shape;
 mod stepper;
+mod threads;
+mod traffic;
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::contenders::Name;
 use crate::meter::{Counted, Timed};
+use crate::report::Selection;
 
-const USAGE: &str = "usage: qedr-bench compare PROVIDER [CHART.svg] | scaling PROVIDER";
+const USAGE: &str = "usage: qedr-bench compare | times PROVIDER [CHART.svg] [FILTER]...
+       qedr-bench counts PROVIDER [FILTER]...
+       qedr-bench scaling PROVIDER
+filters: --rows=WORD        only the rows whose names contain it
+         --contenders=A,B   only these of stock, classic, extended, safe, native and floor";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["compare", provider] => report::compare(Path::new(provider), None),
-        ["compare", provider, chart] => {
-            report::compare(Path::new(provider), Some(Path::new(chart)))
+        ["compare", provider, ref options @ ..] => {
+            let (selection, chart) = parse(provider, options)?;
+            report::times(&selection, chart)?;
+            report::counts(&selection)?;
+            report::pinned(&selection)
         }
+        ["times", provider, ref options @ ..] => {
+            let (selection, chart) = parse(provider, options)?;
+            report::times(&selection, chart)
+        }
+        ["counts", provider, ref options @ ..] => match parse(provider, options)? {
+            (selection, None) => report::counts(&selection),
+            _ => bail!(USAGE),
+        },
         ["scaling", provider] => report::scaling(Path::new(provider)),
         // libibverbs picks a provider once, so each contender runs in a process of its own.
-        ["child", job, name] => {
+        ["child", job, name, word] => {
             let name = Name::parse(name)?;
             match job {
-                "time" => rows::print_all::<Timed>(name),
-                "count" => rows::print_all::<Counted>(name),
+                "time" => rows::print_matching::<Timed>(name, word),
+                "count" => rows::print_matching::<Counted>(name, word),
                 "pinned" => rows::print_pinned(name),
                 "scaling" => scaling::print_all(name),
                 _ => bail!(USAGE),
@@ -42,4 +60,26 @@ fn main() -> Result<()> {
         }
         _ => bail!(USAGE),
     }
+}
+
+/// What to run, and where to draw the chart.
+fn parse<'a>(provider: &'a str, options: &[&'a str]) -> Result<(Selection<'a>, Option<&'a Path>)> {
+    let (mut selection, mut chart) = (Selection::all(Path::new(provider), &Name::ALL), None);
+    for &option in options {
+        match option.split_once('=') {
+            Some(("--rows", word)) => {
+                ensure!(
+                    rows::matching(word).next().is_some(),
+                    "no row's name contains {word:?}"
+                );
+                selection.word = word;
+            }
+            Some(("--contenders", names)) => {
+                selection.names = names.split(',').map(Name::parse).collect::<Result<_>>()?;
+            }
+            _ if chart.is_none() && !option.starts_with('-') => chart = Some(Path::new(option)),
+            _ => bail!(USAGE),
+        }
+    }
+    Ok((selection, chart))
 }

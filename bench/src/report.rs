@@ -19,16 +19,38 @@ const CHURN_TOLERANCE: f64 = 1.25;
 
 /// A child's lines: each row's name and figures.
 type Lines = Vec<(String, Vec<f64>)>;
-/// One figure for each row and contender.
-pub type Table = BTreeMap<Name, Vec<f64>>;
+/// A figure for each contender and each row that it can run.
+pub type Table = BTreeMap<Name, Vec<Option<f64>>>;
 
-fn run(job: &str, name: Name, provider: &Path) -> Result<Lines> {
+/// Which contenders run which rows.
+pub struct Selection<'a> {
+    provider: &'a Path,
+    pub names: Vec<Name>,
+    /// What a row's name must contain.
+    pub word: &'a str,
+}
+
+impl<'a> Selection<'a> {
+    pub fn all(provider: &'a Path, names: &[Name]) -> Self {
+        Self {
+            provider,
+            names: names.to_vec(),
+            word: "",
+        }
+    }
+}
+
+fn run(job: &str, name: Name, Selection { provider, word, .. }: &Selection) -> Result<Lines> {
     let sysfs = tempfile::tempdir()?;
     kernel::write_sysfs(sysfs.path())?;
     let mut child = Command::new(std::env::current_exe()?);
     child
-        .args(["child", job, &format!("{name:?}")])
+        .args(["child", job, &format!("{name:?}"), word])
         .env("SYSFS_PATH", sysfs.path());
+    if name == Name::Stock {
+        // It logs every poll that meets a flush, and cannot be told not to. This costs it least.
+        child.env("QELR_DEBUG_FILE", "/dev/null");
+    }
     if name.needs_our_provider() {
         child.env(
             "LD_PRELOAD",
@@ -54,10 +76,10 @@ fn run(job: &str, name: Name, provider: &Path) -> Result<Lines> {
         .collect()
 }
 
-fn run_each(job: &str, names: &[Name], provider: &Path) -> Result<BTreeMap<Name, Lines>> {
+fn run_each(job: &str, selection: &Selection) -> Result<BTreeMap<Name, Lines>> {
+    let names = selection.names.iter();
     names
-        .iter()
-        .map(|&name| Ok((name, run(job, name, provider)?)))
+        .map(|&name| Ok((name, run(job, name, selection)?)))
         .collect()
 }
 
@@ -70,8 +92,9 @@ fn rows_of(runs: &BTreeMap<Name, Lines>) -> Vec<String> {
 }
 
 fn column(runs: &BTreeMap<Name, Lines>, index: usize) -> Table {
+    let figure = |(_, figures): &(_, Vec<f64>)| figures.get(index).copied();
     runs.iter()
-        .map(|(&name, lines)| (name, lines.iter().map(|line| line.1[index]).collect()))
+        .map(|(&name, lines)| (name, lines.iter().map(figure).collect()))
         .collect()
 }
 
@@ -87,49 +110,33 @@ fn print_table(title: &str, rows: &[String], table: &Table, decimals: usize) {
     );
     for (index, row) in rows.iter().enumerate() {
         print!("| {row:32} |");
-        table
-            .values()
-            .for_each(|figures| print!(" {:8.decimals$} |", figures[index]));
+        for figures in table.values() {
+            match figures[index] {
+                Some(figure) => print!(" {figure:8.decimals$} |"),
+                None => print!(" {:>8} |", "-"),
+            }
+        }
         println!();
     }
 }
 
-fn ratios(above: &[f64], below: &[f64]) -> Vec<f64> {
-    above
-        .iter()
-        .zip(below)
-        .map(|(above, below)| above / below)
-        .collect()
+/// Each row's ratio and index, where both contenders have a figure.
+fn ratios(times: &Table, above: Name, below: Name) -> impl Iterator<Item = (f64, usize)> {
+    let [above, below] = [above, below].map(|name| times.get(&name).into_iter().flatten());
+    let rows = above.zip(below).enumerate();
+    rows.filter_map(|(row, (&above, &below))| Some((above? / below?, row)))
 }
 
-pub fn compare(provider: &Path, chart: Option<&Path>) -> Result<()> {
-    let turns: Vec<_> = (0..TURNS)
-        .map(|_| run_each("time", &Name::ALL, provider))
-        .collect::<Result<_>>()?;
-    let rows = rows_of(&turns[0]);
-    let typical =
-        |name: Name, row: usize| median(turns.iter().map(|turn| turn[&name][row].1[0]).collect());
-    let times: Table = Name::ALL
-        .map(|name| {
-            (
-                name,
-                (0..rows.len()).map(|row| typical(name, row)).collect(),
-            )
-        })
-        .into();
-    print_table("Nanoseconds for each request", &rows, &times, 1);
-
-    let summarise = |(&name, own): (&Name, &Vec<f64>)| {
-        let speed_ups = ratios(&times[&Name::Stock], own);
-        let worst = speed_ups.iter().copied().fold(f64::INFINITY, f64::min);
-        (
-            name,
-            vec![
-                median(speed_ups),
-                worst,
-                median(ratios(own, &times[&Name::Floor])),
-            ],
-        )
+fn print_ratios(rows: &[String], times: &Table) {
+    let typical = |above, below| median(ratios(times, above, below).map(|(ratio, _)| ratio));
+    let worst = |name| ratios(times, Name::Stock, name).min_by(|a, b| a.0.total_cmp(&b.0));
+    let summarise = |&name: &Name| {
+        let figures = [
+            typical(Name::Stock, name),
+            worst(name).map(|(ratio, _)| ratio),
+            typical(name, Name::Floor),
+        ];
+        (name, figures.into())
     };
     let labels = [
         "speed over stock, median row",
@@ -139,11 +146,39 @@ pub fn compare(provider: &Path, chart: Option<&Path>) -> Result<()> {
     print_table(
         "Ratios",
         &labels.map(String::from),
-        &times.iter().map(summarise).collect(),
+        &times.keys().map(summarise).collect(),
         2,
     );
+    println!();
+    for &name in times.keys().filter(|&&name| name != Name::Stock) {
+        if let Some((_, row)) = worst(name) {
+            println!("- {name:?}'s worst row is {:?}.", rows[row]);
+        }
+    }
+}
 
-    let counts = run_each("count", &Name::ALL, provider)?;
+pub fn times(selection: &Selection, chart: Option<&Path>) -> Result<()> {
+    let turns: Vec<_> = (0..TURNS)
+        .map(|_| run_each("time", selection))
+        .collect::<Result<_>>()?;
+    let rows = rows_of(&turns[0]);
+    let turns: Vec<Table> = turns.iter().map(|turn| column(turn, 0)).collect();
+    let typical = |&name: &Name| {
+        let of_row = |row: usize| median(turns.iter().filter_map(|turn| turn[&name][row]));
+        (name, (0..rows.len()).map(of_row).collect())
+    };
+    let times: Table = selection.names.iter().map(typical).collect();
+    print_table("Nanoseconds for each request", &rows, &times, 1);
+    print_ratios(&rows, &times);
+    chart.map_or(Ok(()), |path| {
+        std::fs::write(path, chart::draw(&rows, &times))
+            .with_context(|| format!("cannot write {path:?}"))
+    })
+}
+
+pub fn counts(selection: &Selection) -> Result<()> {
+    let counts = run_each("count", selection)?;
+    let rows = rows_of(&counts);
     print_table(
         "Instructions for each request",
         &rows,
@@ -156,39 +191,47 @@ pub fn compare(provider: &Path, chart: Option<&Path>) -> Result<()> {
         &column(&counts, 1),
         3,
     );
-    let pinned = run_each("pinned", &[Name::Stock, Name::Classic], provider)?;
-    print_table(
-        "KiB pinned for each QP",
-        &rows_of(&pinned),
-        &column(&pinned, 0),
-        0,
-    );
-    require_self_contained(&counts)?;
-    chart.map_or(Ok(()), |path| {
-        Ok(std::fs::write(path, chart::draw(&rows, &times))?)
-    })
+    require_self_contained(&counts)
 }
 
+/// Prints nothing if only some rows were asked for.
+pub fn pinned(selection: &Selection) -> Result<()> {
+    if selection.word.is_empty() {
+        let providers = Selection::all(selection.provider, &[Name::Stock, Name::Classic]);
+        let pinned = run_each("pinned", &providers)?;
+        print_table(
+            "KiB pinned for each QP",
+            &rows_of(&pinned),
+            &column(&pinned, 0),
+            0,
+        );
+    }
+    Ok(())
+}
+
+/// The stock provider is not judged: it writes to its log when it polls a flush.
 fn require_self_contained(counts: &BTreeMap<Name, Lines>) -> Result<()> {
     for (index, what) in [(2, "allocates"), (3, "makes a system call")] {
-        for (name, figures) in column(counts, index) {
-            ensure!(
-                figures.iter().all(|&count| count == 0.0),
-                "{name:?} {what} while posting or polling"
-            );
+        for (name, figures) in column(counts, index)
+            .into_iter()
+            .filter(|&(name, _)| name != Name::Stock)
+        {
+            for (row, count) in rows_of(counts).iter().zip(figures) {
+                ensure!(
+                    count.is_none_or(|count| count == 0.0),
+                    "{name:?} {what} in {row:?}"
+                );
+            }
         }
     }
-    println!("\nNo post or poll allocated memory or made a system call.");
+    println!("\nNo post or poll of ours allocated memory or made a system call.");
     Ok(())
 }
 
 /// Fails on a count that grows. It prints a time too, but does not judge by it.
 pub fn scaling(provider: &Path) -> Result<()> {
-    let runs = run_each(
-        "scaling",
-        &[Name::Classic, Name::Extended, Name::Safe, Name::Native],
-        provider,
-    )?;
+    let ours = [Name::Classic, Name::Extended, Name::Safe, Name::Native];
+    let runs = run_each("scaling", &Selection::all(provider, &ours))?;
     let rows = rows_of(&runs);
     let checks = [
         ("Instructions to post and poll", 0, SCALING_TOLERANCE),
@@ -200,6 +243,7 @@ pub fn scaling(provider: &Path) -> Result<()> {
         for (name, counts) in table {
             let (least, most) = counts
                 .iter()
+                .flatten()
                 .fold((f64::INFINITY, 0.0), |(least, most), &count| {
                     (count.min(least), count.max(most))
                 });

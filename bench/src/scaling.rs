@@ -2,30 +2,25 @@
 
 use std::time::Instant;
 
+use crate::card::finish_evenly;
 use crate::contenders::{Contender, Name, QpSpec, Sends};
 use crate::meter::{Counted, Meter};
-use crate::rows::{Half, finish_lists, print, rounds};
+use crate::rows::print;
+use crate::shape::Shape;
 use crate::stepper;
+use crate::traffic::{Half, rounds};
 
-const SENDS: Sends = Sends {
-    list: 1,
-    inline: 0,
-    write: false,
-};
+const SENDS: Sends = Sends::one(Shape::SEND);
 /// As many as the shallowest queue holds.
 const REQUESTS: u32 = 32;
-const SHALLOW: QpSpec = QpSpec {
-    depth: REQUESTS,
-    inline: 0,
-    shared: false,
-};
+const SHALLOW: QpSpec = QpSpec::new(REQUESTS);
 
 /// The figures of posting and polling together, on the queue pair `qp`.
 fn request_cost(contender: &mut dyn Contender, qp: usize) -> Vec<f64> {
     let [post, poll] = [Half::Post, Half::Poll(16)].map(|half| {
         let post =
             |contender: &mut dyn Contender, _| contender.post_sends(qp..qp + 1, REQUESTS, SENDS);
-        rounds::<Counted>(contender, half, post, |_| finish_lists(qp, REQUESTS, 1))
+        rounds::<Counted>(contender, half, post, |_| finish_evenly(qp, REQUESTS, 1))
             .figures(REQUESTS)
     });
     post.iter()

@@ -7,14 +7,13 @@ use std::ptr::NonNull;
 
 use qedr_os_linux::raw::Mapping;
 use qedr_ring::barrier;
-use qedr_ring::hsi::limits::{CQE_SIZE, ELEMENT_SIZE, MAX_WQE_ELEMENTS, PAGE_SIZE};
+use qedr_ring::hsi::limits::{CQE_SIZE, ELEMENT_SIZE, PAGE_SIZE};
 use qedr_ring::hsi::{DPM_FLUSH_INTERVAL, doorbell_offset};
 
-use super::{CQ_DEPTH, Contender, QpSpec, Sends};
-use crate::card::{Qp, Ring, card};
+use super::{CQ_DEPTH, Contender, QpSpec, Receives, Sends};
+use crate::card::{Finished, Qp, Ring, card};
 use crate::kernel::new_doorbell_page;
-
-const SRQ_ELEMENTS: usize = 2;
+use crate::shape::Shape;
 
 /// A ring that starts again when a WQE of any size might not fit, and its doorbell record.
 struct Queue {
@@ -62,6 +61,22 @@ impl Queue {
         barrier::to_device();
     }
 
+    /// Stores a WQE whose size is not known ahead.
+    #[inline(always)]
+    fn store_elements(&mut self, elements: usize) {
+        for _ in 0..elements {
+            // SAFETY: `next` gives room in our own mapping.
+            unsafe { self.next::<[u64; 2]>().write([1, 2]) };
+        }
+        barrier::to_device();
+    }
+
+    #[inline(always)]
+    fn load_cqe(&mut self) {
+        // SAFETY: `next` gives a place in our own mapping.
+        black_box(unsafe { self.next::<[u64; CQE_SIZE / 8]>().read() });
+    }
+
     /// Stores `words` words to the doorbell page from `offset` on, as a burst or as one doorbell.
     #[inline(always)]
     fn ring(&self, page: NonNull<u64>, offset: u32, words: usize) {
@@ -90,6 +105,12 @@ pub struct Floor {
     shared: bool,
 }
 
+// SAFETY: the doorbell page is this contender's own mapping, which no thread owns.
+unsafe impl Send for Floor {}
+
+/// A driver saves its CQ doorbell while more completions wait.
+const CQES_PER_DOORBELL: u32 = 32;
+
 impl Floor {
     pub fn open() -> Self {
         let cq = Queue::new(CQ_DEPTH as usize * CQE_SIZE);
@@ -108,10 +129,10 @@ impl Floor {
     #[inline(always)]
     fn post_lists<const ELEMENTS: usize>(&mut self, qps: Range<usize>, lists: u32, sends: Sends) {
         // A lone request on an idle queue is a burst: a header, and the payload or the WQE.
-        let body = if sends.inline == 0 {
+        let body = if !sends.shape.inline {
             ELEMENTS * ELEMENT_SIZE
         } else {
-            (ELEMENTS - 2) * ELEMENT_SIZE
+            (ELEMENTS - HEADER_ELEMENTS) * ELEMENT_SIZE
         };
         for queue in &mut self.sends[qps] {
             for _ in 0..lists {
@@ -123,24 +144,45 @@ impl Floor {
             }
         }
     }
+
+    #[inline(always)]
+    fn post_receive_lists<const ELEMENTS: usize>(&mut self, lists: u32, list: u32) {
+        for _ in 0..lists {
+            (0..list).for_each(|_| self.receives.store::<ELEMENTS>());
+            if self.shared {
+                // SAFETY: the record is our own mapping; here it stands for the producer counters.
+                unsafe { self.receives.record.start().cast::<u64>().write_volatile(1) };
+            } else {
+                self.receives.ring(self.page, doorbell_offset::ROCE_RQ, 1);
+            }
+        }
+    }
 }
 
-fn send_elements(inline: u32) -> usize {
-    (2 + (inline as usize).div_ceil(ELEMENT_SIZE).max(1)).min(MAX_WQE_ELEMENTS)
+/// Every WQE on a send queue starts with two elements.
+const HEADER_ELEMENTS: usize = 2;
+
+#[inline(always)]
+fn send_elements(shape: Shape) -> usize {
+    let sges = if shape.inline { 0 } else { shape.pieces };
+    let inline = (shape.inline_bytes() as usize).div_ceil(ELEMENT_SIZE);
+    HEADER_ELEMENTS + usize::from(shape.opcode.is_atomic()) + usize::from(sges) + inline
 }
 
 impl Contender for Floor {
-    fn add_qp(
-        &mut self,
-        QpSpec {
+    fn add_qp(&mut self, spec: QpSpec) {
+        let QpSpec {
             depth,
+            sges,
             inline,
             shared,
-        }: QpSpec,
-    ) {
+            ..
+        } = spec;
         let bytes = |elements: usize| depth as usize * elements * ELEMENT_SIZE;
-        self.sends.push(Queue::new(bytes(send_elements(inline))));
-        self.receives = Queue::new(bytes(if shared { SRQ_ELEMENTS } else { 1 }));
+        let payload = (inline as usize).div_ceil(ELEMENT_SIZE).max(sges as usize);
+        self.sends
+            .push(Queue::new(bytes(HEADER_ELEMENTS + payload)));
+        self.receives = Queue::new(bytes(sges as usize + usize::from(shared)));
         self.shared = shared;
         card().srq = self.receives.as_ring();
         card().qps.push(Qp {
@@ -154,36 +196,55 @@ impl Contender for Floor {
     }
 
     fn post_sends(&mut self, qps: Range<usize>, lists: u32, sends: Sends) {
-        match send_elements(sends.inline) {
+        match send_elements(sends.shape) {
+            2 => self.post_lists::<2>(qps, lists, sends),
             3 => self.post_lists::<3>(qps, lists, sends),
             4 => self.post_lists::<4>(qps, lists, sends),
+            5 => self.post_lists::<5>(qps, lists, sends),
+            6 => self.post_lists::<6>(qps, lists, sends),
             16 => self.post_lists::<16>(qps, lists, sends),
             other => panic!("the floor has no loop for {other} elements"),
         }
     }
 
-    fn post_receives(&mut self, lists: u32, list: u32) {
-        for _ in 0..lists {
-            if self.shared {
-                (0..list).for_each(|_| self.receives.store::<SRQ_ELEMENTS>());
-                // SAFETY: the record is our own mapping; here it stands for the producer counters.
-                unsafe { self.receives.record.start().cast::<u64>().write_volatile(1) };
-            } else {
-                (0..list).for_each(|_| self.receives.store::<1>());
-                self.receives.ring(self.page, doorbell_offset::ROCE_RQ, 1);
+    fn post_mix(&mut self, shapes: &[Shape], list: u32) {
+        let queue = &mut self.sends[0];
+        for shapes in shapes.chunks(list as usize) {
+            for &shape in shapes {
+                queue.store_elements(send_elements(shape));
             }
+            queue.ring(self.page, doorbell_offset::SQ, 1);
         }
     }
 
-    fn poll(&mut self, total: u32, at_once: u32) {
-        // A driver saves its doorbell while more completions wait.
-        let at_once = at_once.max(32).min(total);
-        for _ in 0..total.div_ceil(at_once) {
-            for _ in 0..at_once {
-                // SAFETY: `next` gives a place in our own mapping.
-                black_box(unsafe { self.cq.next::<[u64; CQE_SIZE / 8]>().read() });
-            }
+    fn post_receives(&mut self, lists: u32, Receives { list, sges }: Receives) {
+        // A shared receive has a header.
+        match sges + u32::from(self.shared) {
+            1 => self.post_receive_lists::<1>(lists, list),
+            2 => self.post_receive_lists::<2>(lists, list),
+            3 => self.post_receive_lists::<3>(lists, list),
+            other => panic!("the floor has no loop for {other} elements"),
+        }
+    }
+
+    fn poll(&mut self, Finished { cqes, .. }: Finished, _at_once: u32) {
+        for done in (0..cqes).step_by(CQES_PER_DOORBELL as usize) {
+            (0..CQES_PER_DOORBELL.min(cqes - done)).for_each(|_| self.cq.load_cqe());
             self.cq.ring(self.page, doorbell_offset::CQ, 1);
+        }
+    }
+
+    fn serve(&mut self, turns: u32) {
+        let sends = &mut self.sends[0];
+        for turn in 1..=turns {
+            self.cq.load_cqe();
+            if turn.is_multiple_of(CQES_PER_DOORBELL) {
+                self.cq.ring(self.page, doorbell_offset::CQ, 1);
+            }
+            self.receives.store::<1>();
+            self.receives.ring(self.page, doorbell_offset::ROCE_RQ, 1);
+            sends.store::<{ HEADER_ELEMENTS + 2 }>();
+            sends.ring(self.page, doorbell_offset::SQ, 1);
         }
     }
 

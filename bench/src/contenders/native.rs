@@ -1,7 +1,4 @@
 //! The raw queues of the Rust API, on one thread.
-//!
-//! Addresses, keys and lengths pass through `black_box`, so that the compiler
-//! cannot check or build the WQEs ahead of time.
 
 use std::hint::black_box;
 use std::ops::Range;
@@ -11,17 +8,15 @@ use qedr_os_linux::raw::{
     self, CqOptions, Options, QpKind, Receiver, SendQueue, Sender, Threading,
 };
 use qedr_os_linux::{Context, Device};
-use qedr_ring::{Operation, Payload, Remote, SendRequest, Sge};
+use qedr_ring::hsi::limits::MAX_SGES;
+use qedr_ring::{Failure, Payload, SendRequest, Sge};
 use qedr_uverbs_abi::{ModifyQp, qp_attr, qp_state};
 
-use super::{CQ_DEPTH, Contender, QpSpec, Sends};
-use crate::card::MESSAGE_SIZE;
+use super::parts::{Joined, Parts};
+use super::{CQ_DEPTH, Contender, QpSpec, Receives, Sends};
+use crate::card::{Finished, MESSAGE_SIZE};
+use crate::shape::Shape;
 
-pub(super) static PAYLOAD: [u8; 256] = [0; 256];
-pub(super) const REMOTE: Remote = Remote {
-    address: 0x1000,
-    key: 0x100,
-};
 const SGE: Sge = Sge {
     address: 0x2000,
     length: MESSAGE_SIZE,
@@ -33,11 +28,12 @@ pub struct Native {
     srq: Option<Arc<raw::Srq>>,
     cq: Arc<raw::Cq>,
     context: Context,
+    joined: Joined,
 }
 
 fn options() -> Options<'static> {
     let mut options = Options::default();
-    // SAFETY: the benchmark has one thread.
+    // SAFETY: one thread at a time has the contender.
     options.threading = unsafe { Threading::single() };
     options
 }
@@ -58,108 +54,13 @@ impl Native {
             srq: None,
             cq,
             context,
+            joined: [0; _],
         }
     }
 
-    /// A program's call names its operation and its kind of payload, so each gets a loop of its own.
     #[inline(always)]
-    fn post_lists<'a>(
-        &mut self,
-        qps: Range<usize>,
-        lists: u32,
-        list: u32,
-        request: impl Fn(u64) -> SendRequest<'a>,
-    ) {
-        for qp in &mut self.qps[qps] {
-            // SAFETY: the queue is only used in place.
-            let queue: &mut SendQueue = unsafe { qp.queues_mut() }.0.unwrap();
-            for _ in 0..lists {
-                for left in (0..list).rev() {
-                    // SAFETY: this card touches no buffer.
-                    unsafe { queue.stage(&request(left.into()).signaled(left == 0)) }.unwrap();
-                }
-                queue.publish();
-            }
-        }
-    }
-}
-
-impl Contender for Native {
-    fn add_qp(
-        &mut self,
-        QpSpec {
-            depth,
-            inline,
-            shared,
-        }: QpSpec,
-    ) {
-        // SAFETY: it is used only to make new queues.
-        let (context, cq) = (unsafe { self.context.raw() }, &self.cq);
-        self.srq = shared.then(|| raw::Srq::create(context, 0, depth, 1, None, options()).unwrap());
-        let receiver = match &self.srq {
-            Some(srq) => Receiver::Shared { cq, srq },
-            None => Receiver::Own { cq, depth, sges: 1 },
-        };
-        let sender = Sender {
-            cq,
-            depth,
-            sges: 1,
-            inline,
-            signal_all: false,
-        };
-        let qp = raw::Qp::create(
-            context,
-            QpKind::Reliable {
-                pd: 0,
-                sender,
-                receiver,
-            },
-            Options::default(),
-        )
-        .unwrap();
-        qp.modify(&ModifyQp {
-            attr_mask: qp_attr::STATE,
-            qp_state: qp_state::RTS,
-            ..Default::default()
-        })
-        .unwrap();
-        self.qps.push(qp);
-    }
-
-    fn remove_last_qp(&mut self) {
-        self.qps.pop();
-    }
-
-    fn post_sends(
-        &mut self,
-        qps: Range<usize>,
-        lists: u32,
-        Sends {
-            list,
-            inline,
-            write,
-        }: Sends,
-    ) {
-        let (sges, remote) = black_box((&[SGE], &REMOTE));
-        let bytes = Payload::Inline(black_box(&PAYLOAD[..inline as usize]));
-        match (write, inline) {
-            (false, 0) => self.post_lists(qps, lists, list, |id| {
-                SendRequest::new(id, Operation::send(), Payload::Sges(sges))
-            }),
-            (true, 0) => self.post_lists(qps, lists, list, |id| {
-                SendRequest::new(id, Operation::write(*remote), Payload::Sges(sges))
-            }),
-            (false, _) => self.post_lists(qps, lists, list, |id| {
-                SendRequest::new(id, Operation::send(), bytes)
-            }),
-            (true, _) => self.post_lists(qps, lists, list, |id| {
-                SendRequest::new(id, Operation::write(*remote), bytes)
-            }),
-        }
-    }
-
-    fn post_receives(&mut self, lists: u32, list: u32) {
-        let sges = black_box(&[SGE]);
+    fn post_receive_lists<const SGES: usize>(&mut self, lists: u32, list: u32) {
+        let sges = black_box(&[SGE; SGES]);
         // SAFETY: the queues are only used in place, and this card touches no buffer.
         unsafe {
             if let Some(srq) = &self.srq {
@@ -178,14 +79,15 @@ impl Contender for Native {
         }
     }
 
-    fn poll(&mut self, total: u32, at_once: u32) {
+    #[inline(always)]
+    fn take(&self, total: u32, at_once: u32, expected: impl Fn(Result<(), Failure>) -> bool) {
         let (mut left, mut ids) = (total as usize, 0);
         while left > 0 {
             let found = self.cq.poll(
-                at_once as usize,
+                left.min(at_once as usize),
                 #[inline(always)]
                 |completion| {
-                    assert!(completion.result().is_ok());
+                    assert!(expected(completion.result()));
                     ids ^= completion.id();
                 },
             );
@@ -193,8 +95,154 @@ impl Contender for Native {
         }
         black_box(ids);
     }
+}
+
+/// Makes requests from shapes.
+struct Stager<'a> {
+    parts: Parts,
+    sges: &'a [Sge; MAX_SGES],
+    joined: &'a mut Joined,
+}
+
+impl<'a> Stager<'a> {
+    #[inline(always)]
+    fn new(joined: &'a mut Joined) -> Self {
+        Self {
+            parts: Parts::new(),
+            sges: black_box(&[SGE; MAX_SGES]),
+            joined,
+        }
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, queue: &mut SendQueue, id: u64, shape: Shape, signaled: bool) {
+        let payload = match shape.inline {
+            true => Payload::Inline(self.parts.inline_bytes(shape, self.joined)),
+            false => Payload::Sges(&self.sges[..shape.pieces.into()]),
+        };
+        let request = SendRequest::new(id, self.parts.operation(shape), payload)
+            .signaled(signaled)
+            .via_srq(self.parts.srq_number(shape));
+        // SAFETY: this card touches no buffer.
+        unsafe { queue.stage(&request) }.unwrap();
+    }
+}
+
+impl Contender for Native {
+    fn add_qp(&mut self, spec: QpSpec) {
+        let QpSpec {
+            depth,
+            sges,
+            inline,
+            shared,
+            xrc,
+        } = spec;
+        // SAFETY: it is used only to make new queues.
+        let (context, cq) = (unsafe { self.context.raw() }, &self.cq);
+        self.srq =
+            shared.then(|| raw::Srq::create(context, 0, depth, sges, None, options()).unwrap());
+        let receiver = match &self.srq {
+            Some(srq) => Receiver::Shared { cq, srq },
+            None => Receiver::Own { cq, depth, sges },
+        };
+        let sender = Sender {
+            cq,
+            depth,
+            sges,
+            inline,
+            signal_all: false,
+        };
+        let kind = match xrc {
+            true => QpKind::XrcInitiator { pd: 0, sender },
+            false => QpKind::Reliable {
+                pd: 0,
+                sender,
+                receiver,
+            },
+        };
+        let qp = raw::Qp::create(context, kind, Options::default()).unwrap();
+        qp.modify(&ModifyQp {
+            attr_mask: qp_attr::STATE,
+            qp_state: qp_state::RTS,
+            ..Default::default()
+        })
+        .unwrap();
+        self.qps.push(qp);
+    }
+
+    fn remove_last_qp(&mut self) {
+        self.qps.pop();
+    }
+
+    fn post_sends(&mut self, qps: Range<usize>, lists: u32, Sends { list, shape }: Sends) {
+        shape.as_constant(
+            #[inline(always)]
+            move |shape| {
+                let mut stager = Stager::new(&mut self.joined);
+                for qp in &mut self.qps[qps] {
+                    // SAFETY: the queue is only used in place.
+                    let queue = unsafe { qp.queues_mut() }.0.unwrap();
+                    for _ in 0..lists {
+                        for left in (0..list).rev() {
+                            stager.stage(queue, left.into(), shape, shape.signaled || left == 0);
+                        }
+                        queue.publish();
+                    }
+                }
+            },
+        );
+    }
+
+    fn post_mix(&mut self, shapes: &[Shape], list: u32) {
+        let mut stager = Stager::new(&mut self.joined);
+        // SAFETY: the queue is only used in place.
+        let queue = unsafe { self.qps[0].queues_mut() }.0.unwrap();
+        for shapes in shapes.chunks(list as usize) {
+            for (&shape, id) in shapes.iter().zip(0..) {
+                stager.stage(queue, id, shape, shape.signaled);
+            }
+            queue.publish();
+        }
+    }
+
+    fn post_receives(&mut self, lists: u32, Receives { list, sges }: Receives) {
+        match sges {
+            1 => self.post_receive_lists::<1>(lists, list),
+            2 => self.post_receive_lists::<2>(lists, list),
+            _ => panic!("there is no loop for {sges} SGEs"),
+        }
+    }
+
+    fn poll(&mut self, finished: Finished, at_once: u32) {
+        match finished.flushed {
+            true => self.take(finished.completions, at_once, |result| {
+                result.is_err_and(Failure::is_flush)
+            }),
+            false => self.take(finished.completions, at_once, |result| result.is_ok()),
+        }
+    }
 
     fn poll_empty(&mut self, times: u32) {
         (0..times).for_each(|_| assert!(self.cq.is_empty()));
+    }
+
+    fn serve(&mut self, turns: u32) {
+        let mut stager = Stager::new(&mut self.joined);
+        // SAFETY: the queues are only used in place.
+        let (Some(sends), Some(receives)) = (unsafe { self.qps[0].queues_mut() }) else {
+            panic!("a server needs both queues");
+        };
+        for _ in 0..turns {
+            let mut id = None;
+            let found = self.cq.poll(1, |completion| {
+                id = completion.result().ok().map(|()| completion.id())
+            });
+            let id = found.ok().and(id).unwrap();
+            // SAFETY: this card touches no buffer.
+            unsafe { receives.stage(id, &stager.sges[..1]) }.unwrap();
+            receives.publish();
+            stager.stage(sends, id, Shape::HEADER_AND_BODY, true);
+            sends.publish();
+        }
     }
 }

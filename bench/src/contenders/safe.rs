@@ -1,20 +1,64 @@
 //! The safe Rust API. Its figures include taking each buffer from a pool and putting it back.
 
-use std::hint::black_box;
 use std::ops::Range;
 
-use qedr_os_linux::{Buffer, Cq, Device, Operation, Pd, Qp, Request, Route, Srq};
+use qedr_os_linux::{Buffer, Buffers, Completion, Cq, Device, Pd, Qp, Request, Route, Srq};
+use qedr_ring::Failure;
+use qedr_ring::hsi::limits::MAX_SGES;
 
-use super::native::{PAYLOAD, REMOTE};
-use super::{BATCH, CQ_DEPTH, Contender, QpSpec, Sends};
-use crate::card::MESSAGE_SIZE;
+use super::parts::{Joined, Parts};
+use super::{BATCH, CQ_DEPTH, Contender, QpSpec, Receives, Sends};
+use crate::card::{Finished, MESSAGE_SIZE};
+use crate::shape::Shape;
+
+struct Pool(Vec<Buffer>);
+
+impl Pool {
+    #[inline(always)]
+    fn take(&mut self, count: u8) -> Buffers {
+        match count {
+            1 => self.0.pop().unwrap().into(),
+            _ => (0..count).map(|_| self.0.pop().unwrap()).collect(),
+        }
+    }
+
+    #[inline(always)]
+    fn put_back(&mut self, completion: Completion) {
+        completion
+            .into_buffers()
+            .for_each(|buffer| self.0.push(buffer));
+    }
+
+    #[inline(always)]
+    fn request<'a>(
+        &mut self,
+        id: u64,
+        shape: Shape,
+        signaled: bool,
+        parts: Parts,
+        joined: &'a mut Joined,
+    ) -> Request<'a> {
+        let operation = parts.operation(shape);
+        let request = match shape.inline {
+            true => Request::inline(id, operation, parts.inline_bytes(shape, joined)),
+            false => Request::new(id, operation, self.take(shape.pieces)),
+        }
+        .via_srq(parts.srq_number(shape));
+        if signaled {
+            request
+        } else {
+            request.unsignaled()
+        }
+    }
+}
 
 pub struct Safe {
     pd: Pd,
     cq: Cq,
     srq: Option<Srq>,
     qps: Vec<Qp>,
-    pool: Vec<Buffer>,
+    pool: Pool,
+    joined: Joined,
     /// Ours and the peer's. They differ, as they must for enhanced DPM.
     routes: [Route; 2],
 }
@@ -25,7 +69,11 @@ impl Safe {
         let pd = context.create_pd().unwrap();
         Self {
             cq: context.create_cq(CQ_DEPTH).unwrap(),
-            pool: pd.buffers(BATCH as usize, MESSAGE_SIZE as usize).unwrap(),
+            pool: Pool(
+                pd.buffers(BATCH as usize * MAX_SGES, MESSAGE_SIZE as usize)
+                    .unwrap(),
+            ),
+            joined: [0; _],
             routes: [0, 1].map(|index| context.route(Some(index)).unwrap()),
             srq: None,
             qps: Vec::new(),
@@ -34,51 +82,53 @@ impl Safe {
     }
 
     #[inline(always)]
-    fn post_lists<'a>(
-        &mut self,
-        qps: Range<usize>,
-        lists: u32,
-        list: u32,
-        request: impl Fn(u64, &mut Vec<Buffer>) -> Request<'a>,
-    ) {
-        for qp in &mut self.qps[qps] {
-            for _ in 0..lists {
-                let mut batch = qp.batch();
-                for id in 1..list {
-                    batch
-                        .push(request(id.into(), &mut self.pool).unsignaled())
-                        .unwrap();
-                }
-                batch.push(request(0, &mut self.pool)).unwrap();
+    fn post_receive_lists<const SGES: u8>(&mut self, lists: u32, list: u32) {
+        for _ in 0..lists {
+            if let Some(srq) = &mut self.srq {
+                let mut requests = (0..list).map(|id| (id.into(), self.pool.take(SGES)));
+                srq.receive_all(&mut requests).unwrap();
+            } else {
+                let mut batch = self.qps[0].receive_batch();
+                (0..list).for_each(|id| batch.push(id.into(), self.pool.take(SGES)).unwrap());
                 batch.publish();
             }
+        }
+    }
+
+    /// This interface gives one completion at a time, and chooses its own bursts.
+    #[inline(always)]
+    fn take(&mut self, total: u32, _at_once: u32, expected: impl Fn(Result<(), Failure>) -> bool) {
+        for _ in 0..total {
+            let completion = self.cq.poll().unwrap().unwrap();
+            assert!(expected(completion.result()));
+            self.pool.put_back(completion);
         }
     }
 }
 
 impl Contender for Safe {
-    fn add_qp(
-        &mut self,
-        QpSpec {
+    fn add_qp(&mut self, spec: QpSpec) {
+        let QpSpec {
             depth,
+            sges,
             inline,
             shared,
-        }: QpSpec,
-    ) {
-        self.srq = shared.then(|| self.pd.create_srq(depth, 1).unwrap());
+            xrc,
+        } = spec;
+        self.srq = shared.then(|| self.pd.create_srq(depth, sges).unwrap());
         let builder = self
             .pd
             .qp(&self.cq)
             .send_depth(depth)
             .receive_depth(depth)
-            .sges(1)
+            .sges(sges)
             .inline(inline);
-        let mut qp = self
-            .srq
-            .iter()
-            .fold(builder, |builder, srq| builder.srq(srq))
-            .create()
-            .unwrap();
+        let mut qp = match &self.srq {
+            Some(srq) => builder.srq(srq).create(),
+            None if xrc => builder.create_xrc_initiator(),
+            None => builder.create(),
+        }
+        .unwrap();
         let [ours, theirs] = &self.routes;
         qp.connect(ours, &qp.endpoint(theirs)).unwrap();
         self.qps.push(qp);
@@ -88,58 +138,75 @@ impl Contender for Safe {
         self.qps.pop();
     }
 
-    fn post_sends(
-        &mut self,
-        qps: Range<usize>,
-        lists: u32,
-        Sends {
-            list,
-            inline,
-            write,
-        }: Sends,
-    ) {
-        let (bytes, remote) = black_box((&PAYLOAD[..inline as usize], &REMOTE));
-        match (write, inline) {
-            (false, 0) => self.post_lists(qps, lists, list, |id, pool| {
-                Request::new(id, Operation::send(), pool.pop().unwrap())
-            }),
-            (true, 0) => self.post_lists(qps, lists, list, |id, pool| {
-                Request::new(id, Operation::write(*remote), pool.pop().unwrap())
-            }),
-            (false, _) => self.post_lists(qps, lists, list, |id, _| {
-                Request::inline(id, Operation::send(), bytes)
-            }),
-            (true, _) => self.post_lists(qps, lists, list, |id, _| {
-                Request::inline(id, Operation::write(*remote), bytes)
-            }),
-        }
+    fn post_sends(&mut self, qps: Range<usize>, lists: u32, Sends { list, shape }: Sends) {
+        shape.as_constant(
+            #[inline(always)]
+            move |shape| {
+                let (parts, pool, joined) = (Parts::new(), &mut self.pool, &mut self.joined);
+                for qp in &mut self.qps[qps] {
+                    for _ in 0..lists {
+                        let mut batch = qp.batch();
+                        for id in 1..list {
+                            let request =
+                                pool.request(id.into(), shape, shape.signaled, parts, joined);
+                            batch.push(request).unwrap();
+                        }
+                        batch
+                            .push(pool.request(0, shape, true, parts, joined))
+                            .unwrap();
+                        batch.publish();
+                    }
+                }
+            },
+        );
     }
 
-    fn post_receives(&mut self, lists: u32, list: u32) {
-        for _ in 0..lists {
-            if let Some(srq) = &mut self.srq {
-                let mut requests = (0..list).map(|id| (id.into(), self.pool.pop().unwrap()));
-                srq.receive_all(&mut requests).unwrap();
-            } else {
-                let mut batch = self.qps[0].receive_batch();
-                (0..list).for_each(|id| batch.push(id.into(), self.pool.pop().unwrap()).unwrap());
-                batch.publish();
+    fn post_mix(&mut self, shapes: &[Shape], list: u32) {
+        let (parts, qp) = (Parts::new(), &mut self.qps[0]);
+        for shapes in shapes.chunks(list as usize) {
+            let mut batch = qp.batch();
+            for (&shape, id) in shapes.iter().zip(0..) {
+                let request = self
+                    .pool
+                    .request(id, shape, shape.signaled, parts, &mut self.joined);
+                batch.push(request).unwrap();
             }
+            batch.publish();
         }
     }
 
-    /// This interface gives one completion at a time, and chooses its own bursts.
-    fn poll(&mut self, total: u32, _at_once: u32) {
-        for _ in 0..total {
-            let completion = self.cq.poll().unwrap().unwrap();
-            assert!(completion.result().is_ok());
-            completion
-                .into_buffers()
-                .for_each(|buffer| self.pool.push(buffer));
+    fn post_receives(&mut self, lists: u32, Receives { list, sges }: Receives) {
+        match sges {
+            1 => self.post_receive_lists::<1>(lists, list),
+            2 => self.post_receive_lists::<2>(lists, list),
+            _ => panic!("there is no loop for {sges} SGEs"),
+        }
+    }
+
+    fn poll(&mut self, finished: Finished, at_once: u32) {
+        match finished.flushed {
+            true => self.take(finished.completions, at_once, |result| {
+                result.is_err_and(Failure::is_flush)
+            }),
+            false => self.take(finished.completions, at_once, |result| result.is_ok()),
         }
     }
 
     fn poll_empty(&mut self, times: u32) {
         (0..times).for_each(|_| assert!(matches!(self.cq.poll(), Ok(None))));
+    }
+
+    fn serve(&mut self, turns: u32) {
+        let (parts, qp) = (Parts::new(), &mut self.qps[0]);
+        for _ in 0..turns {
+            let completion = self.cq.poll().unwrap().unwrap();
+            assert!(completion.result().is_ok());
+            let id = completion.id();
+            qp.receive(id, completion.into_buffers()).unwrap();
+            let answer =
+                self.pool
+                    .request(id, Shape::HEADER_AND_BODY, true, parts, &mut self.joined);
+            qp.post(answer).unwrap();
+        }
     }
 }

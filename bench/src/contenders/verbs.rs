@@ -4,26 +4,48 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
 
-use super::{CQ_DEPTH, Contender, Name, QpSpec, Sends};
+use super::{CQ_DEPTH, Contender, Name, QpSpec, Receives, Sends};
+use crate::card::Finished;
+use crate::shape::Shape;
 
 unsafe extern "C" {
-    fn bench_open(cq_depth: u32, extended: bool) -> *mut c_void;
+    fn bench_open(
+        cq_depth: u32,
+        extended: bool,
+        thread_domain: bool,
+        lock_polls: bool,
+    ) -> *mut c_void;
     fn bench_provider(bench: *mut c_void) -> *const c_char;
     fn bench_add_qp(bench: *mut c_void, spec: QpSpec);
     fn bench_remove_last_qp(bench: *mut c_void);
     fn bench_post_sends(bench: *mut c_void, first: usize, end: usize, lists: u32, sends: Sends);
-    fn bench_post_receives(bench: *mut c_void, lists: u32, list: u32);
-    fn bench_poll(bench: *mut c_void, total: u32, at_once: u32);
+    fn bench_post_mix(bench: *mut c_void, shapes: *const Shape, count: usize, list: u32);
+    fn bench_post_receives(bench: *mut c_void, lists: u32, receives: Receives);
+    fn bench_poll(bench: *mut c_void, total: u32, at_once: u32, flushed: bool);
+    fn bench_serve(bench: *mut c_void, turns: u32);
     fn bench_poll_empty(bench: *mut c_void, times: u32);
 }
 
+#[derive(Clone)]
 pub struct Verbs(*mut c_void);
+
+// SAFETY: verbs belong to no thread, and only a context from `open_shared` is cloned.
+unsafe impl Send for Verbs {}
 
 impl Verbs {
     pub fn open(name: Name) -> Self {
+        Self::open_with(name, name == Name::Extended, false)
+    }
+
+    /// The stock provider's poll takes no lock, so a program with several pollers brings its own.
+    pub fn open_shared(name: Name, pollers: usize) -> Self {
+        Self::open_with(name, false, name == Name::Stock && pollers > 1)
+    }
+
+    fn open_with(name: Name, thread_domain: bool, lock_polls: bool) -> Self {
         // SAFETY: the C side exits if it fails, and the file name is the loader's own.
         let (bench, provider) = unsafe {
-            let bench = bench_open(CQ_DEPTH, name == Name::Extended);
+            let bench = bench_open(CQ_DEPTH, name == Name::Extended, thread_domain, lock_polls);
             (
                 bench,
                 CStr::from_ptr(bench_provider(bench)).to_string_lossy(),
@@ -59,15 +81,28 @@ impl Contender for Verbs {
         forward!(bench_post_sends(self.0, qps.start, qps.end, lists, sends));
     }
 
-    fn post_receives(&mut self, lists: u32, list: u32) {
-        forward!(bench_post_receives(self.0, lists, list));
+    fn post_mix(&mut self, shapes: &[Shape], list: u32) {
+        forward!(bench_post_mix(self.0, shapes.as_ptr(), shapes.len(), list));
     }
 
-    fn poll(&mut self, total: u32, at_once: u32) {
-        forward!(bench_poll(self.0, total, at_once));
+    fn post_receives(&mut self, lists: u32, receives: Receives) {
+        forward!(bench_post_receives(self.0, lists, receives));
+    }
+
+    fn poll(&mut self, finished: Finished, at_once: u32) {
+        forward!(bench_poll(
+            self.0,
+            finished.completions,
+            at_once,
+            finished.flushed
+        ));
     }
 
     fn poll_empty(&mut self, times: u32) {
         forward!(bench_poll_empty(self.0, times));
+    }
+
+    fn serve(&mut self, turns: u32) {
+        forward!(bench_serve(self.0, turns));
     }
 }
