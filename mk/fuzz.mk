@@ -6,7 +6,8 @@ FUZZ_TOOLCHAIN ?= nightly
 FUZZ_TARGETS ?= $(foreach group,$(FUZZ_CRATES:%/=%),$(or $($(group)),$(error No group of targets is named $(group))))
 fuzz/cli := decode
 fuzz/model := packets wqes
-fuzz/ring := cqe_bytes sequences
+fuzz/ring := cqe_bytes cqe_sweeps cqe_wraps sequences
+fuzz/bare := bare keys
 # -len_control=0 tries long inputs from the start; an input that takes 20 s is a hang.
 FUZZ_FLAGS ?= -len_control=0 -timeout=20 -print_final_stats=1
 
@@ -22,6 +23,15 @@ fuzz:
 	@set -e; targets="$(or $(FUZZ_TARGETS),$$($(cargo_fuzz) list))"; for target in $$targets; do \
 		echo "Fuzzing $$target for $(FUZZ_SECONDS) s"; \
 		$(cargo_fuzz) run --target-dir target/fuzz $$target -- -max_total_time=$(FUZZ_SECONDS) $(FUZZ_FLAGS); \
+	done
+
+# Builds every target with neither cargo-fuzz nor a nightly compiler, and runs each on its seeds.
+.PHONY: fuzz-check
+fuzz-check:
+	@scripts/need-packages g++
+	$(CARGO) build --quiet --locked --manifest-path fuzz/Cargo.toml --target-dir $(BUILD_DIR)/fuzz-check
+	@set -e; for target in $$(sed -n '/^\[\[bin]]/,/^$$/s/^name = "\(.*\)"/\1/p' fuzz/Cargo.toml); do \
+		$(BUILD_DIR)/fuzz-check/debug/$$target /dev/null $$(git ls-files fuzz/corpus/$$target); \
 	done
 
 # Tries every interleaving of the handovers between posting and polling threads.

@@ -63,8 +63,10 @@ impl Cqe {
             .with(CONSUMER_OR_SRQ, &srq_number.to_le_bytes())
     }
 
-    fn with(mut self, offset: usize, bytes: &[u8]) -> Self {
-        self.0[offset..][..bytes.len()].copy_from_slice(bytes);
+    fn with<const N: usize>(mut self, offset: usize, bytes: &[u8; N]) -> Self {
+        *self.0[offset..]
+            .first_chunk_mut()
+            .expect("a field of the CQE") = *bytes;
         self
     }
 
@@ -93,7 +95,7 @@ impl Cqe {
     }
 
     fn field<const N: usize>(&self, offset: usize) -> [u8; N] {
-        std::array::from_fn(|i| self.0[offset + i])
+        *self.0[offset..].first_chunk().expect("a field of the CQE")
     }
 
     pub fn kind(&self) -> Type {
