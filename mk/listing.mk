@@ -1,8 +1,17 @@
-# The public API, as listed in api/. Whatever is there is a promise, so a change must be deliberate.
+# The public API. What was released must keep working, and api/ shows each addition for review.
+# Each release's commit, oldest first.
+RELEASED_COMMITS := f396cb8
 LISTED_CRATES := qedr-hsi qedr-ring qedr-uverbs-abi qedr-os-linux qedr-os-bare qedr-model qedr-testbed
 LISTING_DIR = $(BUILD_DIR)/listing
 
-.PHONY: api-check api-update api-listing
+.PHONY: api-compatible api-check api-update api-listing
+api-compatible:
+	@scripts/need-commits $(RELEASED_COMMITS)
+	@scripts/need-packages abigail-tools gcc libc6-dev python3
+	@scripts/need-targets $(firstword $(BARE_TARGETS))
+	python3 tests/released/test_checks.py
+	CARGO=$(CARGO) python3 tests/released --work $(BUILD_DIR)/released --bare-target $(firstword $(BARE_TARGETS)) $(RELEASED_COMMITS)
+
 api-check: api-listing
 	diff -ru api $(LISTING_DIR)/api || { echo "The public API has changed. If that is meant, run: make api-update"; exit 1; }
 
