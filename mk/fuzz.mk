@@ -29,7 +29,7 @@ fuzz:
 .PHONY: fuzz-check
 fuzz-check:
 	@scripts/need-packages g++
-	$(CARGO) build --quiet --locked --manifest-path fuzz/Cargo.toml --target-dir $(BUILD_DIR)/fuzz-check
+	$(CARGO) build --quiet --manifest-path fuzz/Cargo.toml --target-dir $(BUILD_DIR)/fuzz-check
 	@set -e; for target in $$(sed -n '/^\[\[bin]]/,/^$$/s/^name = "\(.*\)"/\1/p' fuzz/Cargo.toml); do \
 		$(BUILD_DIR)/fuzz-check/debug/$$target /dev/null $$(git ls-files fuzz/corpus/$$target); \
 	done
