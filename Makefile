@@ -1,4 +1,4 @@
-# Each file in mk/ holds the targets of one test bed or one way to install.
+# Each file in mk/ is named for what its targets build, test or install.
 CARGO ?= cargo
 
 .PHONY: all

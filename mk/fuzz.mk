@@ -1,3 +1,5 @@
+# The targets in fuzz/, under libFuzzer.
+
 # Seconds that `make fuzz` gives each target.
 FUZZ_SECONDS ?= 20
 # cargo-fuzz needs a nightly compiler for its sanitizer.
@@ -33,9 +35,3 @@ fuzz-check:
 	@set -e; for target in $$(sed -n '/^\[\[bin]]/,/^$$/s/^name = "\(.*\)"/\1/p' fuzz/Cargo.toml); do \
 		$(BUILD_DIR)/fuzz-check/debug/$$target /dev/null $$(git ls-files fuzz/corpus/$$target); \
 	done
-
-# Tries every interleaving of the handovers between posting and polling threads.
-.PHONY: loom
-loom:
-	RUSTFLAGS="--cfg loom" $(CARGO) test -p qedr-ring --test loom --target-dir target/loom
-	RUSTFLAGS="--cfg loom" $(CARGO) test -p qedr-os-linux --lib --target-dir target/loom interleavings::

@@ -1,13 +1,12 @@
-# The driver with no operating system: images under QEMU, the C API, and other CPUs.
+# The driver with no operating system: images under QEMU, and the C API.
 BARE_TARGETS ?= thumbv7em-none-eabihf aarch64-unknown-none riscv64gc-unknown-none-elf
-CROSS_CPUS ?= s390x aarch64
 # The target of the C library. Empty means this machine.
 C_TARGET ?=
 
 bare_workspace := --manifest-path tests/bare/Cargo.toml
 bare_build := $(bare_workspace) --target-dir target/bare
 
-.PHONY: bare bare-images bare-c bare-porting bare-lint bare-tools c-api c-header cross
+.PHONY: bare bare-images bare-c bare-porting bare-lint bare-tools c-api c-header
 bare: bare-images bare-c bare-porting
 
 bare-tools:
@@ -52,13 +51,3 @@ c-api:
 
 c-header: bare-tools
 	target/bare/debug/c-header > qedr-os-bare/c/qedr_bare.h
-
-# The tests of the core and of the bare-metal driver, under qemu-user. s390x is big-endian.
-cross:
-	@scripts/need-packages qemu-user $(CROSS_CPUS:%=gcc-%-linux-gnu) \
-	    $(patsubst %,libc6-dev-%-cross,$(CROSS_CPUS:aarch64=arm64))
-	@scripts/need-targets $(CROSS_CPUS:%=%-unknown-linux-gnu)
-	for cpu in $(CROSS_CPUS); do \
-	    scripts/cross $$cpu-unknown-linux-gnu $(CARGO) test --quiet --tests \
-	        -p qedr-hsi -p qedr-ring -p qedr-os-bare -p qedr-testbed || exit; \
-	done
