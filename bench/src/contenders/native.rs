@@ -54,7 +54,7 @@ impl Native {
             srq: None,
             cq,
             context,
-            joined: [0; _],
+            joined: Joined::EMPTY,
         }
     }
 

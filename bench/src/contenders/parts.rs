@@ -17,8 +17,14 @@ const REMOTE: Remote = Remote {
     key: 0x100,
 };
 
-/// Where inline pieces become the one slice that the Rust APIs take.
-pub type Joined = [u8; PAYLOAD_SIZE];
+/// Where inline pieces become the one slice that the Rust APIs take. It is aligned
+/// so that no contender's figure depends on where it happens to lie.
+#[repr(align(256))]
+pub struct Joined([u8; PAYLOAD_SIZE]);
+
+impl Joined {
+    pub const EMPTY: Self = Self([0; _]);
+}
 
 #[derive(Clone, Copy)]
 pub struct Parts {
@@ -59,7 +65,7 @@ impl Parts {
     }
 
     #[inline(always)]
-    pub fn inline_bytes(self, shape: Shape, joined: &mut Joined) -> &[u8] {
+    pub fn inline_bytes(self, shape: Shape, Joined(joined): &mut Joined) -> &[u8] {
         if shape.pieces == 1 {
             return &self.payload[..shape.lengths[0].into()];
         }

@@ -73,7 +73,7 @@ impl Safe {
                 pd.buffers(BATCH as usize * MAX_SGES, MESSAGE_SIZE as usize)
                     .unwrap(),
             ),
-            joined: [0; _],
+            joined: Joined::EMPTY,
             routes: [0, 1].map(|index| context.route(Some(index)).unwrap()),
             srq: None,
             qps: Vec::new(),
