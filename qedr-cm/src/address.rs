@@ -22,6 +22,13 @@ impl PortSpace {
     pub(crate) fn service_id(self, port: u16) -> u64 {
         (self as u64) << u16::BITS | u64::from(port)
     }
+
+    /// The reverse. Ref: cma.c, `cma_save_ip_info`.
+    pub(crate) fn of_service(service_id: u64) -> Option<(Self, u16)> {
+        let port = service_id as u16;
+        let is_match = |space: &Self| space.service_id(port) == service_id;
+        Some(([Self::Tcp, Self::Ib].into_iter().find(is_match)?, port))
+    }
 }
 
 /// The kind of queue pair.
@@ -69,6 +76,7 @@ impl Service {
     pub fn covers(&self, address: IpAddr) -> bool {
         let own = self.address.ip();
         own == address
+            || own.to_canonical() == address
             || own.is_unspecified() && (!self.af_only || own.is_ipv4() == address.is_ipv4())
     }
 }

@@ -110,4 +110,4 @@ pub use event::{Event, EventKind, RejectReason, State};
 pub use manager::Manager;
 pub use params::{Config, Params, QpAttributes};
 pub use table::{Id, Slot};
-pub use wire::{Datagram, MAD_SIZE};
+pub use wire::{Datagram, MAD_SIZE, requested_port};

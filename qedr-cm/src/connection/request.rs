@@ -37,15 +37,11 @@ impl<'a> Request<'a> {
             return Err(RejectReason::INVALID_GID);
         }
 
-        // Ref: cma.c, `cma_save_ip_info`.
-        let port = req.service_id.get() as u16;
-        let port_space = [PortSpace::Tcp, PortSpace::Ib]
-            .into_iter()
-            .find(|space| space.service_id(port) == req.service_id.get());
+        let service = PortSpace::of_service(req.service_id.get());
         let [source, destination] =
             [ip.source, ip.destination].map(|address| address.of_version(ip.ip_version.get()));
-        let (0, Some(port_space), Some(source), Some(destination)) =
-            (ip.version, port_space, source, destination)
+        let (0, Some((port_space, port)), Some(source), Some(destination)) =
+            (ip.version, service, source, destination)
         else {
             return Err(RejectReason::INVALID_SERVICE_ID);
         };

@@ -11,7 +11,7 @@ pub(crate) use fields::{Address, Packed, Top, U24};
 pub(crate) use layouts::*;
 
 use crate::address::is_unicast;
-use crate::{Error, RejectReason};
+use crate::{Error, PortSpace, RejectReason};
 
 /// The size of every CM message.
 pub const MAD_SIZE: usize = 256;
@@ -130,6 +130,14 @@ pub(crate) fn parse(
         },
         message,
     ))
+}
+
+/// The port that a message asks to connect to, if it is such a request.
+pub fn requested_port(mad: &[u8]) -> Option<(PortSpace, u16)> {
+    let mad = Mad::ref_from_bytes(mad).ok()?;
+    let req: &Req = transmute_ref!(&mad.body);
+    let is_request = mad.protocol == PROTOCOL && mad.attribute.get() == Req::ATTRIBUTE;
+    PortSpace::of_service(req.service_id.get()).filter(|_| is_request)
 }
 
 impl Ids {

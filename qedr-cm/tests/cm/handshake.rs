@@ -223,3 +223,21 @@ fn only_the_peer_can_speak_for_a_connection() {
     }
     assert_eq!(pair.server.counters().stray, 3);
 }
+
+#[test]
+fn a_mapped_address_covers_its_ipv4_form() {
+    let service = Service::new("[::ffff:192.0.2.1]:7471".parse().unwrap());
+    let covers = |text: &str| service.covers(text.parse().unwrap());
+    assert!(covers("192.0.2.1") && covers("::ffff:192.0.2.1") && !covers("192.0.2.2"));
+}
+
+#[test]
+fn only_a_request_names_a_port() {
+    let [req, others @ ..] = every_message(route());
+    let port = Some((route().port_space, route().remote.port()));
+    assert_eq!(qedr_cm::requested_port(&req.mad), port);
+    assert_eq!(
+        others.map(|other| qedr_cm::requested_port(&other.mad)),
+        [None; 6]
+    );
+}

@@ -9,6 +9,7 @@ use rustix::io::{Errno, FdFlags, Result};
 
 use crate::descriptor::borrow;
 use crate::link;
+use crate::turns::in_turn;
 
 const NODE: &CStr = c"/dev/infiniband/rdma_cm";
 /// Linux gives it a minor number among the miscellaneous devices.
@@ -60,7 +61,8 @@ pub fn write(fd: c_int, channel: u64, buffer: u64, len: u64) -> Result<u64> {
         len,
     };
     loop {
-        match link::call(command) {
+        match in_turn(|| link::call(command)) {
+            Err(Errno::RESTART) => {}
             // Another thread may have closed the descriptor, and its number be another file's.
             Err(Errno::AGAIN) if name(fd) != Some(channel) => return Err(Errno::BADF),
             Err(Errno::AGAIN) => wait(fd)?,

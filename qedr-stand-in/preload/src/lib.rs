@@ -18,6 +18,7 @@ mod link;
 mod next;
 mod interfaces;
 mod sysfs;
+mod turns;
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 

@@ -94,8 +94,10 @@ impl Kernel {
         // A message that looped back before a request to disconnect gets its CQE first.
         self.card.step(now, &mut self.port);
         self.pass_events_on();
-        for answer in self.connections().receive(&datagrams) {
-            self.card.send_datagram(answer);
+        for datagram in datagrams {
+            if let Some(answer) = self.connections().receive(now, datagram) {
+                self.card.send_datagram(answer);
+            }
         }
     }
 

@@ -38,9 +38,13 @@ pub fn specific(address: IpAddr) -> IpAddr {
     }
 }
 
+pub fn is_localhost(address: IpAddr) -> bool {
+    address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST
+}
+
 fn is_always_own(address: IpAddr, card: IpAddr) -> bool {
-    let own = [card, Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-    own.contains(&specific(address.to_canonical()))
+    let address = specific(address.to_canonical());
+    address == card || is_localhost(address)
 }
 
 fn is_on_an_interface(address: IpAddr) -> bool {
@@ -77,4 +81,14 @@ fn a_loopback_card_reaches_itself_and_other_runs_only() {
     for far in ["203.0.113.1", "2001:db8::1", "224.0.0.1", "255.255.255.255"] {
         assert_eq!(destination(address(far), card), Err(Errno::NETUNREACH));
     }
+}
+
+#[test]
+fn an_address_has_a_card_while_its_port_is_taken() {
+    // No run chooses an address in 127.128.0.0/10.
+    let address = Ipv4Addr::from_bits(0x7f80_0000 + std::process::id());
+    let socket = std::net::UdpSocket::bind((address, ROCE_PORT)).unwrap();
+    assert!(has_a_card(address.into()));
+    drop(socket);
+    assert!(!has_a_card(address.into()));
 }

@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use super::addresses;
 use super::call::{Call, refused};
 use crate::errno::require;
-use crate::kernel::cm::{CmId, Connections, Stage};
+use crate::kernel::cm::{Connections, Stage};
 
 const QP_NUMBER_MASK: u32 = 0xff_ffff;
 /// The one other reason that a program may give: it dislikes the peer's vendor options.
@@ -17,12 +17,11 @@ const VENDOR_OPTION_NOT_SUPPORTED: RejectReason = RejectReason(35);
 pub fn connect(call: &Call<'_>, request: Connect) -> Result<()> {
     require(request.conn_param.valid != 0, Errno::INVAL)?;
     let mut connections = call.connections()?;
-    let id = *connections.id(call.channel, request.id)?;
-    let Stage::Routed(route) = id.stage else {
+    let Stage::Routed(route) = connections.id(call.channel, request.id)?.stage else {
         return Err(Errno::INVAL);
     };
     let (params, private_data) = terms(&request.conn_param);
-    let named = named_for_the_listener(&connections, &id, route);
+    let named = named_for_the_listener(&connections, route);
     let handle = connections.manager.connect(named, params, private_data);
     connections.advance(
         request.id,
@@ -109,14 +108,14 @@ fn terms(conn: &ConnParam) -> (Params, &[u8]) {
 ///
 /// A peer knows this run only by its card's address. Within the run the card has many names, so a
 /// request that no listener takes under the program's own goes to one that has the port.
-fn named_for_the_listener(connections: &Connections, id: &CmId, mut route: Route) -> Route {
+fn named_for_the_listener(connections: &Connections, mut route: Route) -> Route {
     if route.remote_gid != route.local_gid {
         route.local.set_ip(route.local_gid);
         route.remote.set_ip(route.remote_gid);
         return route;
     }
-    let sharers = connections.sharers(id, route.remote.port());
-    let listeners = sharers.filter_map(|(_, other)| match other.stage {
+    let holders = connections.holders(route.port_space, route.remote.port());
+    let listeners = holders.filter_map(|(_, other)| match other.stage {
         Stage::Listening(address, _) => Some(other.service(address)),
         _ => None,
     });

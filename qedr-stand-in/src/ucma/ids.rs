@@ -36,6 +36,7 @@ pub fn destroy(call: &Call<'_>, request: DestroyId) -> Result<()> {
     call.require_room(size_of::<DestroyIdResp>())?;
     let mut connections = call.connections()?;
     let events_reported = connections.id(call.channel, request.id)?.events_reported;
+    connections.prepare_to_leave(request.id)?;
     connections.destroy(request.id);
     call.respond(request.response, &DestroyIdResp { events_reported })
 }
@@ -48,6 +49,7 @@ pub fn migrate(call: &Call<'_>, request: MigrateId) -> Result<()> {
     let former = channel_name(former).ok_or(Errno::INVAL)?;
     let mut connections = call.connections()?;
     let events_reported = connections.id(former, request.id)?.events_reported;
+    connections.prepare_to_leave(request.id)?;
     connections.migrate(request.id, call.channel);
     call.respond(request.response, &MigrateResp { events_reported })
 }

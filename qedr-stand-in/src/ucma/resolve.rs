@@ -21,7 +21,14 @@ pub fn bind(call: &Call<'_>, request: BindIp) -> Result<()> {
     // A process that has died must not keep its port from the next.
     call.engine.lock().release_closed_files();
     let mut connections = call.connections()?;
-    take_port(&mut connections, call.channel, request.id, address).map(drop)
+    take_port(&mut connections, call.channel, request.id, address)?;
+    // On Linux a loopback address has no device. libfabric binds to one, with no port, and looks
+    // for an address that its peers can use only if it finds none.
+    let is_probe = address.port() == 0
+        && addresses::is_localhost(address.ip())
+        && address.ip() != call.engine.address;
+    connections.id(call.channel, request.id)?.defers_device = is_probe;
+    Ok(())
 }
 
 pub fn listen(call: &Call<'_>, request: Listen) -> Result<()> {
@@ -48,6 +55,7 @@ pub fn listen(call: &Call<'_>, request: Listen) -> Result<()> {
     let stage = Stage::Listening(address, handle.map_err(refused)?);
     *connections.id(call.channel, number)? = alone;
     connections.advance(number, stage);
+    connections.expect_datagrams();
     Ok(())
 }
 
@@ -154,7 +162,7 @@ fn check_port(
     id: &CmId,
     address: SocketAddr,
 ) -> Result<()> {
-    for (other_number, other) in connections.sharers(id, address.port()) {
+    for (other_number, other) in connections.holders(id.port_space, address.port()) {
         let Some(taken) = other.local().filter(|_| other_number != number) else {
             continue;
         };

@@ -118,7 +118,8 @@ messages! {
     11 => Hello {},
     /// Call: open `rdma_cm`.
     12 => OpenChannel {},
-    /// Call: `write` on a channel. It fails with `EAGAIN` where Linux would wait for an event.
+    /// Call: `write` on a channel. It fails with `EAGAIN` where Linux would wait for an event, and
+    /// with `ERESTART` if it must be made again, after the commands that other threads have begun.
     13 => Command { channel, buffer, len },
 }
 

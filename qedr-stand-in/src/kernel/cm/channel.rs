@@ -25,6 +25,12 @@ pub struct Event {
     pub response: EventResp,
 }
 
+impl Event {
+    fn concerns(&self, number: u32) -> bool {
+        self.owner == number || self.response.id == number
+    }
+}
+
 pub struct Channel {
     pipe: OwnedFd,
     pub opener: Pid,
@@ -59,9 +65,14 @@ impl Channel {
         self.settle();
     }
 
+    /// Makes the channel unreadable if every event concerns an id. Returns whether that is a change.
+    pub fn hush(&self, number: u32) -> bool {
+        self.events.iter().all(|event| event.concerns(number)) && self.empty_pipe() != 0
+    }
+
     /// Takes out the events that concern an id.
     pub fn withdraw(&mut self, number: u32) -> VecDeque<Event> {
-        let concerns = |event: &Event| event.owner == number || event.response.id == number;
+        let concerns = |event: &Event| event.concerns(number);
         if !self.events.iter().any(concerns) {
             return VecDeque::new();
         }
@@ -78,11 +89,21 @@ impl Channel {
 
     /// Leaves the pipe readable only if there are events.
     fn settle(&self) {
-        let unread = rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0) as usize;
         if self.events.is_empty() {
-            pipes::take_back(&self.pipe, unread);
-        } else if unread < SIGNAL.len() {
+            self.empty_pipe();
+        } else if self.unread() < SIGNAL.len() {
             self.signal();
+        }
+    }
+
+    fn unread(&self) -> usize {
+        rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0) as usize
+    }
+
+    fn empty_pipe(&self) -> usize {
+        match self.unread() {
+            0 => 0,
+            unread => pipes::take_back(&self.pipe, unread),
         }
     }
 }

@@ -29,6 +29,8 @@ pub struct CmId {
     pub events_reported: u32,
     /// What it offered in its request, which decides its QP's rights until there is a response.
     pub responder_resources: u8,
+    /// Whether binding alone does not give it to the card.
+    pub defers_device: bool,
     pub reuses_address: bool,
     pub af_only: Option<bool>,
     pub traffic_class: u8,
@@ -45,6 +47,7 @@ impl CmId {
             stage: Stage::Idle,
             events_reported: 0,
             responder_resources: 0,
+            defers_device: false,
             reuses_address: false,
             af_only: None,
             traffic_class: 0,
@@ -71,8 +74,11 @@ impl CmId {
 
     /// Whether it has an address other than a wildcard, and so belongs to the card.
     pub fn has_device(&self) -> bool {
-        self.local()
-            .is_some_and(|local| !local.ip().is_unspecified())
+        let is_deferred = self.defers_device && matches!(self.stage, Stage::Bound(_));
+        !is_deferred
+            && self
+                .local()
+                .is_some_and(|local| !local.ip().is_unspecified())
     }
 
     /// The manager's name for it.

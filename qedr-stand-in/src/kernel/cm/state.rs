@@ -1,11 +1,12 @@
 //! How channels and ids come and go. Ref: ucma.c.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use qedr_cm::{Config, Id, Manager, Slot};
+use qedr_cm::{Config, Id, Manager, PortSpace, Slot};
+use qedr_model::Datagram;
 use qedr_preload_wire::channel_name;
 use qedr_uverbs_abi::cm::EventResp;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -34,6 +35,8 @@ pub struct Connections {
     pub(super) ids: Slab<CmId>,
     /// The number of each id that the manager knows.
     pub(super) numbers: HashMap<Id, u32>,
+    /// Requests for ports that are bound but have no listener, and how long each waits for one.
+    pub(super) early: VecDeque<(Duration, Datagram)>,
     /// When to look for datagrams to send, if there may be any.
     pub(super) next_burst: Option<Duration>,
 }
@@ -50,6 +53,7 @@ impl Connections {
             channels: HashMap::new(),
             ids: Slab::new(),
             numbers: HashMap::new(),
+            early: VecDeque::new(),
             next_burst: None,
         }
     }
@@ -99,9 +103,9 @@ impl Connections {
         require(id.channel == channel, Errno::INVAL).map(|()| id)
     }
 
-    /// The ids that hold the same port as `id` would, with their numbers.
-    pub fn sharers(&self, id: &CmId, port: u16) -> impl Iterator<Item = (u32, &CmId)> {
-        let numbers = self.ports.holders(id.port_space, port).iter();
+    /// The ids that hold a port, with their numbers.
+    pub fn holders(&self, space: PortSpace, port: u16) -> impl Iterator<Item = (u32, &CmId)> {
+        let numbers = self.ports.holders(space, port).iter();
         numbers.map(|&number| (number, &self.ids[number as usize]))
     }
 
@@ -109,6 +113,16 @@ impl Connections {
         let id = &mut self.ids[number as usize];
         id.stage = stage;
         self.numbers.extend(id.handle().zip(Some(number)));
+    }
+
+    /// Fails if an id cannot leave its channel just yet. Another thread may have found the channel
+    /// readable for this id's sake, and would then wait for ever, so its call must go first.
+    pub fn prepare_to_leave(&self, number: u32) -> Result<()> {
+        let channel = self.channels.get(&self.ids[number as usize].channel);
+        require(
+            !channel.is_some_and(|channel| channel.hush(number)),
+            Errno::RESTART,
+        )
     }
 
     /// A listener takes its unread requests with it.

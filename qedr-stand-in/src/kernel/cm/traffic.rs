@@ -14,18 +14,30 @@ use crate::card::Card;
 /// farewells from overflowing the peer's socket.
 const BURST: usize = 32;
 const PAUSE_BETWEEN_BURSTS: Duration = Duration::from_micros(500);
+/// Some servers tell a client their port before they listen on it. On Linux the `listen` wins that
+/// race, and here it is much slower, so this many requests may wait this long for one.
+const MAX_EARLY: usize = 1024;
+const WAIT_FOR_LISTENER: Duration = Duration::from_millis(250);
 
 impl Connections {
     /// When the next step is due.
     pub fn next_deadline(&self) -> Option<Duration> {
-        let timer = self.manager.next_deadline();
-        timer.into_iter().chain(self.next_burst).min()
+        let early = self.early.front().map(|&(deadline, _)| deadline);
+        let deadlines = [self.manager.next_deadline(), self.next_burst, early];
+        deadlines.into_iter().flatten().min()
     }
 
     /// Runs the timers, and gives the card what is due.
     pub fn send(&mut self, now: Duration, card: &mut Card) {
         if self.next_deadline().is_none_or(|deadline| deadline > now) {
             return;
+        }
+        for (deadline, request) in std::mem::take(&mut self.early) {
+            if now < deadline && self.is_early(&request) {
+                self.early.push_back((deadline, request));
+            } else if let Some(answer) = self.deliver(&request) {
+                card.send_datagram(answer);
+            }
         }
         self.manager.handle_timeout(now);
         self.pass_events_on();
@@ -41,15 +53,29 @@ impl Connections {
         self.next_burst.is_some()
     }
 
-    /// Returns the answers.
-    pub fn receive(&mut self, datagrams: &[Datagram]) -> Vec<Datagram> {
-        let answers = datagrams.iter().filter_map(|Datagram { path, mad, .. }| {
-            self.manager.receive(path.destination, path.source, mad)
-        });
-        let answers = answers.map(for_the_card).collect();
+    /// May return an answer to send.
+    pub fn receive(&mut self, now: Duration, datagram: Datagram) -> Option<Datagram> {
+        if self.early.len() < MAX_EARLY && self.is_early(&datagram) {
+            self.early.push_back((now + WAIT_FOR_LISTENER, datagram));
+            return None;
+        }
+        let answer = self.deliver(&datagram);
         self.pass_events_on();
         self.next_burst.get_or_insert(Duration::ZERO);
-        answers
+        answer
+    }
+
+    fn is_early(&self, datagram: &Datagram) -> bool {
+        qedr_cm::requested_port(&datagram.mad).is_some_and(|(space, port)| {
+            let stages = || self.holders(space, port).map(|(_, id)| id.stage);
+            stages().any(|stage| matches!(stage, Stage::Bound(_)))
+                && !stages().any(|stage| matches!(stage, Stage::Listening(..)))
+        })
+    }
+
+    fn deliver(&mut self, Datagram { path, mad, .. }: &Datagram) -> Option<Datagram> {
+        let answer = self.manager.receive(path.destination, path.source, mad);
+        answer.map(for_the_card)
     }
 
     /// Ref: cma.c, `cma_ib_handler`.
