@@ -76,7 +76,7 @@ pub fn qedr_run(flags: &str, program: &str) -> Command {
     command
 }
 
-/// Compiles `programs/NAME.c`.
+/// Compiles `programs/NAME.c`. A name that starts with `cm_` is linked to librdmacm too.
 pub fn c_program(name: &str) -> PathBuf {
     static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
@@ -89,6 +89,7 @@ pub fn c_program(name: &str) -> PathBuf {
         cc.arg(format!("{}/programs/{name}.c", env!("CARGO_MANIFEST_DIR")));
         cc.args(["-O2", "-g", "-Wall", "-Wextra", "-libverbs", "-o"])
             .arg(&draft);
+        cc.args(name.starts_with("cm_").then_some("-lrdmacm"));
         run(&mut cc).expect_success();
         std::fs::rename(draft, directory.join(name)).unwrap();
         directory.join(name)
