@@ -168,6 +168,19 @@ static void fetch_before_destroy(void)
 	CHECK(!rdma_destroy_id(id) && !pthread_join(thread, NULL));
 }
 
+/* rping of release 44 closes the channel under a thread that waits on it, and fails if that returns. */
+static void closed_while_waiting(void)
+{
+	pthread_t thread;
+	void *result;
+
+	CHECK(!pthread_create(&thread, NULL, fetch_slowly, NULL));
+	while (!is_fetching)
+		sched_yield();
+	CHECK(!close(clients->fd) && !usleep(50 * TICK_US));
+	CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+}
+
 static void no_memory(void)
 {
 	struct { uint32_t number; uint16_t in, out; void *response; } get_event = { 12, 8, 336, host.mr->addr };
@@ -189,7 +202,7 @@ int main(int argc, char **argv)
 {
 	static const struct named_case CASES[] = {
 		CASE(readiness), CASE(signals), CASE(cancellation), CASE(many_waiters), CASE(no_memory),
-		CASE(fetch_before_destroy),
+		CASE(fetch_before_destroy), CASE(closed_while_waiting),
 	};
 
 	return run_cm_case(CASES, COUNT(CASES), argc, argv);

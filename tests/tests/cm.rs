@@ -19,7 +19,10 @@ cases! {
     handshake own_qps rejections backlog late_listener own_addresses named_listener ports
     no_ud migration bad_commands
 }
-cases!("cm_waiting.c": readiness signals cancellation many_waiters no_memory fetch_before_destroy);
+cases! {
+    "cm_waiting.c":
+    readiness signals cancellation many_waiters no_memory fetch_before_destroy closed_while_waiting
+}
 cases!("cm_crowd.c": killed_server);
 
 /// The last number in a row of `--stats`, which leaves out those that are 0.

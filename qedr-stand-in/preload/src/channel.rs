@@ -4,10 +4,13 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::AsRawFd;
 
 use qedr_preload_wire::{CHANNEL_MODE, Message, channel_name};
+use qedr_uverbs_abi::cm::Header;
+use qedr_uverbs_abi::cm::command::GET_EVENT;
 use rustix::fs::OFlags;
 use rustix::io::{Errno, FdFlags, Result};
 
 use crate::descriptor::borrow;
+use crate::errno::{errno, set_errno};
 use crate::link;
 use crate::turns::in_turn;
 
@@ -15,8 +18,12 @@ const NODE: &CStr = c"/dev/infiniband/rdma_cm";
 /// Linux gives it a minor number among the miscellaneous devices.
 const NUMBER: (u32, u32) = (10, 121);
 
+/// The size of a command's header, which starts with its number.
+const HEADER_SIZE: u64 = size_of::<Header>() as u64;
+
+// libc's, through which `pthread_cancel` may unwind.
 unsafe extern "C-unwind" {
-    /// libc's, through which `pthread_cancel` may unwind.
+    fn sem_wait(semaphore: *mut libc::sem_t) -> c_int;
     fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize;
 }
 
@@ -60,24 +67,80 @@ pub fn write(fd: c_int, channel: u64, buffer: u64, len: u64) -> Result<u64> {
         buffer,
         len,
     };
-    loop {
+    let run = || loop {
         match in_turn(|| link::call(command)) {
             Err(Errno::RESTART) => {}
-            // Another thread may have closed the descriptor, and its number be another file's.
-            Err(Errno::AGAIN) if name(fd) != Some(channel) => return Err(Errno::BADF),
-            Err(Errno::AGAIN) => wait(fd)?,
             result => return result,
         }
+    };
+    if len < HEADER_SIZE || !starts_with(buffer, GET_EVENT) {
+        return run();
+    }
+    let flags = rustix::fs::fcntl_getfl(borrow(fd)?);
+    let is_blocking = !flags.is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
+    let fetch = || {
+        // Programs ask in their polling loops, so finding nothing must be cheap.
+        if !is_blocking && rustix::io::ioctl_fionread(borrow(fd)?) == Ok(0) {
+            wait(fd, channel)?;
+        }
+        loop {
+            match run() {
+                Err(Errno::AGAIN) => wait(fd, channel)?,
+                result => return result,
+            }
+        }
+    };
+    match fetch() {
+        // Another thread has closed the channel. On Linux a call that has begun does not notice.
+        Err(Errno::BADF) if is_blocking => Err(wait_for_signal()),
+        Err(Errno::BADF) => Err(Errno::AGAIN),
+        result => result,
     }
 }
 
-fn wait(fd: c_int) -> Result<()> {
+/// Whether there is such a word at `address`, which may be a bad one. Linux does the reading, for a
+/// futex call that wakes and moves nobody.
+fn starts_with(address: u64, word: u32) -> bool {
+    let operation = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
+    let errno_before = errno();
+    // SAFETY: the call checks the address, and changes nothing.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_futex,
+            address,
+            operation,
+            0,
+            0usize,
+            address,
+            word,
+        )
+    };
+    set_errno(errno_before);
+    result == 0
+}
+
+fn wait(fd: c_int, channel: u64) -> Result<()> {
+    // Once it has been closed, the descriptor's number may be another file's.
+    if name(fd) != Some(channel) {
+        return Err(Errno::BADF);
+    }
     let mut byte = 0u8;
     // SAFETY: there is room for one byte.
     match unsafe { read(fd, (&raw mut byte).cast(), 1) } {
         1 => Ok(()),
         // The card has gone.
         0 => Err(Errno::IO),
-        _ => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        _ => Err(Errno::from_raw_os_error(errno())),
     }
+}
+
+/// Blocks as a `read` that gets nothing would. Unlike `pause`, it heeds `SA_RESTART`.
+fn wait_for_signal() -> Errno {
+    // SAFETY: `sem_t` is plain data, and nothing else knows of this one.
+    unsafe {
+        let mut never = std::mem::zeroed();
+        libc::sem_init(&mut never, 0, 0);
+        sem_wait(&mut never);
+    }
+    Errno::INTR
 }

@@ -10,6 +10,7 @@ use std::{iter, ptr};
 use libc::{ifaddrs, sockaddr_in, sockaddr_in6};
 use qedr_preload_wire::ADDRESS_VARIABLE;
 
+use crate::errno::set_errno;
 use crate::next;
 
 /// Linux takes this for an alias of `lo`, so it has an index, an MTU and so on.
@@ -91,7 +92,7 @@ pub unsafe extern "C-unwind" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
         let ours = libc::calloc(1, size_of::<Interface>()).cast::<Interface>();
         if ours.is_null() {
             freeifaddrs(*list);
-            *libc::__errno_location() = libc::ENOMEM;
+            set_errno(libc::ENOMEM);
             return -1;
         }
         (*ours).address.set(card);

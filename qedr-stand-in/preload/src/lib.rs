@@ -12,6 +12,7 @@
 mod channel;
 mod descriptor;
 mod device;
+mod errno;
 mod line;
 mod link;
 #[macro_use]
@@ -26,18 +27,10 @@ use libc::{off_t, stat as Stat};
 use qedr_preload_wire::Message;
 use rustix::io::Errno;
 
+use errno::{errno, set_errno};
+
 /// A character device that anyone may use, whose attributes the device node borrows.
 const NULL_DEVICE: &CStr = c"/dev/null";
-
-fn errno() -> c_int {
-    // SAFETY: libc returns the address of this thread's errno.
-    unsafe { *libc::__errno_location() }
-}
-
-fn set_errno(value: c_int) {
-    // SAFETY: libc returns the address of this thread's errno.
-    unsafe { *libc::__errno_location() = value };
-}
 
 /// Sets `errno` and returns -1 on failure, as libc does.
 fn to_c(result: Result<u64, Errno>) -> i64 {

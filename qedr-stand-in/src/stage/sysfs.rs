@@ -55,6 +55,11 @@ pub fn write_classes(class: &Path, port: &Port) -> std::io::Result<()> {
             ("device/modalias", &modalias),
         ],
     )?;
+    fs::create_dir_all(
+        class
+            .join("infiniband/qedr0/device/net")
+            .join(&port.interface),
+    )?;
     let port_directory = format!("infiniband/qedr0/ports/{PORT}");
     write(
         &port_directory,
