@@ -11,24 +11,23 @@ use qedr_hsi::limits::{ELEMENT_SIZE, MAX_WQE_ELEMENTS};
 use crate::dma::{Element, ElementRing, ElementWriter};
 use crate::{Hal, Pages, PostError};
 
-/// Each builder is compiled twice. The caller inlines the first copy, which has
-/// no calls and few registers to save, and falls back on the second.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Path {
-    /// Takes only the usual request, and only if it is known to fit in one piece.
-    Quick,
-    /// Takes any request, or finds the true reason to refuse it.
-    Full,
+/// Free elements at the head of a chain, for its next WQE.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    start: u32,
+    size: u32,
+    is_consecutive: bool,
 }
 
-impl Path {
-    /// Leaves the quick path. The error stands in for the one that the full path may find.
+impl Room {
     #[inline(always)]
-    pub(crate) fn require_full(self) -> Result<(), PostError> {
-        match self {
-            Self::Quick => Err(PostError::QueueFull { depth: 0 }),
-            Self::Full => Ok(()),
-        }
+    pub(crate) fn start(self) -> u32 {
+        self.start
+    }
+
+    #[inline(always)]
+    pub(crate) fn size(self) -> u32 {
+        self.size
     }
 }
 
@@ -54,10 +53,14 @@ impl<P: Pages> Chain<P> {
         &self.ring
     }
 
-    /// Whether `size` elements are consecutive, and within the last claim.
+    /// Room for `size` elements, if they are consecutive, and within the last claim.
     #[inline(always)]
-    pub(crate) fn fits(&self, size: u32) -> bool {
-        self.head.wrapping_add(size) <= self.stop
+    pub(crate) fn room(&self, size: u32) -> Option<Room> {
+        (self.head.wrapping_add(size) <= self.stop).then_some(Room {
+            start: self.head,
+            size,
+            is_consecutive: true,
+        })
     }
 
     /// The elements before the unfinished WQE that starts at `oldest`.
@@ -68,7 +71,7 @@ impl<P: Pages> Chain<P> {
     }
 
     /// Allows appends of up to `free` elements, and checks that `size` is within that.
-    pub(crate) fn claim(&mut self, size: u32, free: u32) -> Result<(), PostError> {
+    pub(crate) fn claim(&mut self, size: u32, free: u32) -> Result<Room, PostError> {
         self.head = self.ring.wrap(self.head);
         self.stop = self
             .head
@@ -77,37 +80,42 @@ impl<P: Pages> Chain<P> {
         if size > free {
             return Err(PostError::RingFull { needed: size, free });
         }
-        Ok(())
+        Ok(self.room(size).unwrap_or(Room {
+            start: self.head,
+            size,
+            is_consecutive: false,
+        }))
     }
 
-    /// Has `fill` write a WQE of `size` elements, and returns where it starts.
+    /// Has `fill` write a WQE.
     ///
     /// # Safety
     ///
-    /// `size` is from 1 to [`MAX_WQE_ELEMENTS`]; it [`fits`](Self::fits), or on the
-    /// full path was just [claimed](Self::claim); and `fill` writes exactly that many.
+    /// `room` is this chain's latest, for 1 to [`MAX_WQE_ELEMENTS`] elements, and
+    /// `fill` writes exactly that many.
     #[inline(always)]
     pub(crate) unsafe fn append(
         &mut self,
-        path: Path,
         hal: &impl Hal,
-        size: u32,
+        room: Room,
         fill: impl FnOnce(ElementWriter),
-    ) -> u32 {
+    ) {
+        let Room {
+            start,
+            size,
+            is_consecutive,
+        } = room;
         debug_assert!((1..=MAX_WQE_ELEMENTS as u32).contains(&size));
-        debug_assert!(self.head <= self.stop && self.stop <= self.ring.len());
-        let start = self.head;
-        let in_place = path == Path::Quick || self.fits(size);
-        debug_assert!(!in_place || self.fits(size));
+        debug_assert!(start == self.head && start <= self.stop && self.stop <= self.ring.len());
         let mut aside = MaybeUninit::<[Element; MAX_WQE_ELEMENTS]>::uninit();
-        let first = if in_place {
+        let first = if is_consecutive {
             // SAFETY: `head` is below `stop`, which is at most the length.
             unsafe { self.ring.element(start) }
         } else {
             NonNull::from(&mut aside).cast()
         };
         fill(ElementWriter::new(first));
-        if in_place {
+        if is_consecutive {
             // SAFETY: the WQE fits in the ring from `first` on.
             unsafe { hal.clean_cache(first.cast(), (size as usize).wrapping_mul(ELEMENT_SIZE)) };
             self.head = start.wrapping_add(size);
@@ -115,7 +123,6 @@ impl<P: Pages> Chain<P> {
             // SAFETY: `fill` wrote `size` elements there, and as many are free.
             unsafe { self.scatter(hal, first, size) };
         }
-        start
     }
 
     /// # Safety

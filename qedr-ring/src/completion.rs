@@ -235,3 +235,23 @@ impl Completion {
         self.srq_number
     }
 }
+
+/// Where a poll puts its completions, and how many more may go there.
+pub(crate) struct Outlet<F> {
+    pub(crate) room: usize,
+    pub(crate) accept: F,
+}
+
+impl<F: FnMut(Completion)> Outlet<F> {
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        self.room == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn deliver(&mut self, completion: Completion) {
+        debug_assert!(!self.is_full());
+        self.room = self.room.wrapping_sub(1);
+        (self.accept)(completion);
+    }
+}

@@ -8,7 +8,7 @@ mod watch;
 
 use self::reader::Reader;
 pub use self::table::{Entry, QpHandle, SeatId, Table};
-use self::table::{Registry, Role};
+use self::table::{Registry, Role, Vetted};
 pub use self::watch::CqWatch;
 use crate::{
     CqShape, Doorbell, Hal, ReceiveCompleter, Resource, SendCompleter, SetupError, SrqCompleter,
@@ -165,7 +165,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         srq: SeatId,
     ) -> Result<(), SetupError> {
         self.registry
-            .find_srq(srq.bits())
+            .find_srq(srq.bits(), Vetted::Yes)
             .ok_or(SetupError::WrongKey)?;
         self.attach_qp(handle.receive(), handle, qp_number, Role::SrqUser { srq })
     }

@@ -321,6 +321,14 @@ impl WrittenCqe {
         zerocopy::transmute!([0, self.handle, 0, self.tail])
     }
 
+    /// The same entry if its status is 0, which the compiler then knows wherever it is used.
+    #[inline(always)]
+    pub(crate) fn succeeded(self) -> Option<Self> {
+        let cqe = self.common();
+        let [.., tail]: [u64; 4] = zerocopy::transmute!(Cqe { status: 0, ..cqe });
+        (cqe.status == 0).then_some(Self { tail, ..self })
+    }
+
     #[inline(always)]
     pub(crate) fn whole(self) -> Cqe {
         zerocopy::transmute!([self.head.read(), self.handle, self.body.read(), self.tail])

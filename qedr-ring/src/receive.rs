@@ -1,12 +1,16 @@
 //! A queue pair's own receive queue.
 
+use core::mem;
+
 use qedr_hsi::limits::{MAX_RQ_KEY, MAX_SGES};
 use qedr_hsi::{FlagsDoorbell, ResponderCqe, ResponderStatus, RqSge, RqSgeFlags};
 use zerocopy::little_endian::U32;
 
-use crate::chain::Path;
+use crate::chain::Room;
+use crate::completion::Outlet;
 use crate::dma::ElementRing;
 use crate::doorbell::check_offset;
+use crate::request::each_sge;
 use crate::shadow::Consumer;
 use crate::work_queue::WorkQueue;
 use crate::{
@@ -136,58 +140,67 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     /// else may use them.
     #[inline(always)]
     pub unsafe fn stage(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        if let [only] = sges
-            && self.build(Path::Quick, id, only, &[]).is_ok()
+        if let Ok(size) = self.measure(sges)
+            && let Some(room) = self.queue.room(size)
         {
+            // SAFETY: that is the room for this request.
+            unsafe { self.write(room, id, sges) };
             return Ok(());
         }
-        core::hint::cold_path();
-        self.build_fully(id, sges)
+        self.refuse_or_wrap(id, sges)
     }
 
+    /// Measures again, so that `stage` keeps no register for the sake of an error.
+    #[cold]
     #[inline(never)]
-    fn build_fully(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // Firmware needs an element even if only an immediate value is expected.
-        // Ref: qelr `qelr_post_recv`.
-        let empty = Sge::default();
-        let (first, rest) = sges.split_first().unwrap_or((&empty, &[]));
-        self.build(Path::Full, id, first, rest)
+    fn refuse_or_wrap(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        let size = self.measure(sges)?;
+        let room = self.queue.make_room(size)?;
+        // SAFETY: that is the room for this request.
+        unsafe { self.write(room, id, sges) };
+        Ok(())
     }
 
+    /// Checks all but the room for a request, and counts its elements.
     #[inline(always)]
-    fn build(&mut self, path: Path, id: u64, first: &Sge, rest: &[Sge]) -> Result<(), PostError> {
+    fn measure(&self, sges: &[Sge]) -> Result<u32, PostError> {
         if !self.open {
             return Err(PostError::WrongState(QpState::Reset));
         }
-        let count = rest.len().wrapping_add(1);
-        if rest.len() >= MAX_SGES {
-            core::hint::cold_path();
-            return Err(PostError::TooManySges(count));
+        if sges.len() > MAX_SGES {
+            return Err(PostError::TooManySges(sges.len()));
         }
         // Cutting a key short could turn it into another region's.
-        let widest = rest
-            .iter()
-            .fold(first.key, |widest, sge| widest.max(sge.key));
+        let mut widest = 0;
+        each_sge(sges, |sge| widest = sge.key.max(widest));
         if widest > MAX_RQ_KEY {
-            core::hint::cold_path();
             return Err(PostError::KeyTooWide(widest));
         }
+        Ok(sges.len().max(1) as u32)
+    }
+
+    /// # Safety
+    ///
+    /// `room` is the latest, for the size that [`measure`](Self::measure) gave.
+    #[inline(always)]
+    unsafe fn write(&mut self, room: Room, id: u64, sges: &[Sge]) {
         // SAFETY: each of the one to four SGEs is one element.
         unsafe {
             self.queue.append(
-                path,
+                room,
                 id,
                 (),
-                count as u32,
                 #[inline(always)]
                 |mut writer| {
-                    // Only the first element has the count. Ref: qelr `qelr_post_recv`.
-                    writer.put(rq_sge(first, count as u8));
-                    for sge in rest {
-                        writer.put(rq_sge(sge, 0));
+                    // Firmware needs an element even if only an immediate value is expected,
+                    // and only the first has the count. Ref: qelr `qelr_post_recv`.
+                    let mut count = room.size() as u8;
+                    if sges.is_empty() {
+                        writer.put(rq_sge(&Sge::default(), count));
                     }
+                    each_sge(sges, |sge| writer.put(rq_sge(sge, mem::take(&mut count))));
                 },
-            )
+            );
         }
     }
 
@@ -264,33 +277,34 @@ impl ReceiveCompleter<'_> {
         self.0.completed()
     }
 
-    /// The id of the oldest receive, which a CQE that is no flush finishes.
+    /// As `SendCompleter::complete`.
     #[inline(always)]
-    pub(crate) fn complete_quickly(&mut self) -> Option<u64> {
-        Some(self.0.oldest(1)?.take(0)?.id)
-    }
-
-    /// Works through any `cqe` as far as its next completion, if it has one. It calls
-    /// `consume` before it frees the CQE's last request.
-    #[inline]
     pub(crate) fn complete(
         &mut self,
         cqe: ResponderCqe,
         qp_number: u32,
         consume: impl FnOnce(),
-    ) -> Result<Option<Completion>, BadCqe> {
+        outlet: &mut Outlet<impl FnMut(Completion)>,
+    ) -> Result<(), BadCqe> {
         // Only a flush says how far it reaches. Ref: qelr `process_resp_flush`.
         let finished = if cqe.status == ResponderStatus::FLUSHED {
             self.0.up_to(cqe.rq_consumer_or_srq.get())
         } else {
             self.0.oldest(1)
         };
-        let finished = finished.ok_or(BadCqe::NotOutstanding)?;
-        if finished.len() <= 1 {
-            consume();
+        let mut finished = finished.ok_or(BadCqe::NotOutstanding)?;
+        while finished.len() > 1
+            && let Some(slot) = finished.take_first()
+        {
+            outlet.deliver(Completion::of_receive(slot.id, qp_number, cqe));
+            if outlet.is_full() {
+                return Ok(());
+            }
         }
-        Ok(finished
-            .take(0)
-            .map(|slot| Completion::of_receive(slot.id, qp_number, cqe)))
+        consume();
+        if let Some(slot) = finished.take_first() {
+            outlet.deliver(Completion::of_receive(slot.id, qp_number, cqe));
+        }
+        Ok(())
     }
 }

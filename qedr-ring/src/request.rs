@@ -1,5 +1,6 @@
 //! What a caller asks of a queue.
 
+use qedr_hsi::limits::MAX_SGES;
 use qedr_hsi::{AccessControl, WqeFlags, WqeType};
 
 use crate::Opcode;
@@ -17,6 +18,22 @@ pub struct Sge {
     /// The region's local key.
     #[doc(alias = "lkey")]
     pub key: u32,
+}
+
+/// Visits up to four SGEs. Given a loop, the compiler would prepare for a long list.
+#[inline(always)]
+pub(crate) fn each_sge(sges: &[Sge], mut visit: impl FnMut(&Sge)) {
+    debug_assert!(sges.len() <= MAX_SGES);
+    macro_rules! visit_until_the_end {
+        ($($index:literal)+) => {
+            const { assert!([$($index),+].len() == MAX_SGES) };
+            $(match sges.get($index) {
+                Some(sge) => visit(sge),
+                None => return,
+            })+
+        };
+    }
+    visit_until_the_end!(0 1 2 3);
 }
 
 /// A place in one of the peer's regions.
@@ -40,6 +57,8 @@ pub enum Payload<'a> {
     Sges(&'a [Sge]),
     /// Bytes that are copied into the WQE. Only sends and writes take them.
     Inline(&'a [u8]),
+    /// The same, for bytes that lie in several places, such as a header and a body.
+    InlinePieces(&'a [&'a [u8]]),
 }
 
 /// What a request does. Immediate values are numbers in the host's byte order.
@@ -136,6 +155,11 @@ impl Operation {
             swap_or_add: add,
             ..Self::new(WqeType::FETCH_ADD, Opcode::FetchAdd, at)
         }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn is_atomic(&self) -> bool {
+        matches!(self.opcode, Opcode::CompareSwap | Opcode::FetchAdd)
     }
 
     /// What the request's completion will report.

@@ -14,7 +14,7 @@ pub use self::config::SendConfig;
 pub use self::dpm::Dpm;
 pub use self::inline::Simd;
 pub(crate) use self::wqe::{ATOMIC_ELEMENTS, HEADER_ELEMENTS};
-use crate::chain::Path;
+use crate::chain::Room;
 use crate::dma::{ElementRing, ElementWriter};
 use crate::work_queue::WorkQueue;
 use crate::{
@@ -204,7 +204,6 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         if self.accepted & config::type_bit(kind) != 0 {
             return Ok(());
         }
-        core::hint::cold_path();
         Err(match self.accepted {
             0 => PostError::WrongState(self.state),
             _ => PostError::Unsupported(kind),
@@ -215,14 +214,14 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     ///
     /// # Safety
     ///
-    /// `outline.size` is from 1 to `MAX_WQE_ELEMENTS`, and `fill` writes exactly that many.
+    /// As for [`WorkQueue::append`].
     #[inline(always)]
     unsafe fn append(
         &mut self,
-        path: Path,
+        room: Room,
         outline: Outline,
         fill: impl FnOnce(ElementWriter, WqeControl),
-    ) -> Result<(), PostError> {
+    ) {
         let Outline {
             id,
             kind,
@@ -245,24 +244,22 @@ impl<'a, H: Hal> SendQueue<'a, H> {
             size: size as u8,
             previous_size: self.previous_size,
         };
-        // SAFETY: passed on to the caller.
-        unsafe {
-            self.queue.append(
-                path,
-                id,
-                detail,
-                size,
-                #[inline(always)]
-                |writer| fill(writer, control),
-            )
-        }?;
         self.previous_size = control.size;
         self.quiet = if flags.signaled() {
             0
         } else {
             detail.quiet_before.wrapping_add(1)
         };
-        Ok(())
+        // SAFETY: passed on to the caller.
+        unsafe {
+            self.queue.append(
+                room,
+                id,
+                detail,
+                #[inline(always)]
+                |writer| fill(writer, control),
+            );
+        }
     }
 }
 

@@ -158,18 +158,32 @@ impl<T: Copy + Default> Finished<'_, '_, T> {
     }
 
     #[inline(always)]
-    pub(crate) fn get(&self, offset: u32) -> Option<Slot<T>> {
-        // SAFETY: the producer leaves a published slot alone until it is completed.
-        (offset < self.count)
-            .then(|| unsafe { self.ring.slot(self.first.wrapping_add(offset)).read() })
+    pub(crate) fn last(&self) -> Option<Slot<T>> {
+        Some(self.read(self.count.checked_sub(1)?))
     }
 
-    /// Takes the request at `offset`, and frees it with all those before it.
+    /// Takes the oldest request, and frees its place.
     #[inline(always)]
-    pub(crate) fn take(self, offset: u32) -> Option<Slot<T>> {
-        let slot = self.get(offset)?;
-        let completed = self.first.wrapping_add(offset).wrapping_add(1);
-        self.ring.counters().completed.store(completed, Release);
+    pub(crate) fn take_first(&mut self) -> Option<Slot<T>> {
+        let left = self.count.checked_sub(1)?;
+        let slot = self.read(0);
+        (self.first, self.count) = (self.first.wrapping_add(1), left);
+        self.ring.counters().completed.store(self.first, Release);
         Some(slot)
+    }
+
+    /// Frees the places of all that are left.
+    #[inline(always)]
+    pub(crate) fn free(self) {
+        let completed = self.first.wrapping_add(self.count);
+        self.ring.counters().completed.store(completed, Release);
+    }
+
+    #[inline(always)]
+    fn read(&self, offset: u32) -> Slot<T> {
+        debug_assert!(offset < self.count);
+        // SAFETY: both callers stay below `count`, and the producer leaves a
+        // published slot alone until it is completed.
+        unsafe { self.ring.slot(self.first.wrapping_add(offset)).read() }
     }
 }

@@ -12,12 +12,13 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use qedr_hsi::limits::{MAX_QUEUE_DEPTH, MAX_SGES};
-use qedr_hsi::{SrqHeader, SrqSge};
+use qedr_hsi::{ResponderCqe, SrqHeader, SrqSge};
 
-use crate::chain::{Chain, Path};
+use crate::chain::{Chain, Room};
 use crate::dma::{ElementRing, ProducerPage};
+use crate::request::each_sge;
 use crate::sync::{AtomicU32, SharedRing};
-use crate::{Hal, PostError, SeatId, SetupError, Sge, SrqShape};
+use crate::{BadCqe, Completion, Hal, PostError, SeatId, SetupError, Sge, SrqShape};
 
 /// Elements before the SGEs.
 pub(crate) const HEADER_ELEMENTS: u32 = 1;
@@ -206,22 +207,31 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
     /// else may use them.
     #[inline(always)]
     pub unsafe fn stage(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        if sges.len() == 1 && self.build(Path::Quick, id, sges).is_ok() {
+        if let Ok(size) = self.measure(sges)
+            && let Some(room) = self.chain.room(size)
+        {
+            // SAFETY: that is the room for this request.
+            unsafe { self.write(room, id, sges) };
             return Ok(());
         }
-        core::hint::cold_path();
-        self.build_fully(id, sges)
+        self.refuse_or_wrap(id, sges)
     }
 
+    /// Measures again, so that `stage` keeps no register for the sake of an error.
+    #[cold]
     #[inline(never)]
-    fn build_fully(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        self.build(Path::Full, id, sges)
+    fn refuse_or_wrap(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        let size = self.measure(sges)?;
+        let room = self.chain.claim(size, self.chain.ring().len())?;
+        // SAFETY: that is the room for this request.
+        unsafe { self.write(room, id, sges) };
+        Ok(())
     }
 
+    /// Checks that the queue can take a request, and counts its elements.
     #[inline(always)]
-    fn build(&mut self, path: Path, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+    fn measure(&mut self, sges: &[Sge]) -> Result<u32, PostError> {
         if sges.len() > MAX_SGES {
-            core::hint::cold_path();
             return Err(PostError::TooManySges(sges.len()));
         }
         let size = HEADER_ELEMENTS.wrapping_add(sges.len() as u32);
@@ -230,10 +240,16 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         {
             self.make_room(size)?;
         }
-        if !self.chain.fits(size) {
-            path.require_full()?;
-            self.chain.claim(size, self.chain.ring().len())?;
-        }
+        Ok(size)
+    }
+
+    /// # Safety
+    ///
+    /// `room` is the latest, for the size that [`measure`](Self::measure) gave.
+    #[inline(always)]
+    unsafe fn write(&mut self, room: Room, id: u64, sges: &[Sge]) {
+        self.requests = self.requests.wrapping_add(1);
+        self.elements = self.elements.wrapping_add(room.size());
         let ticket = self.take_slot(id, sges.len() as u32);
         let header = SrqHeader {
             id: (u64::from(self.identity.tag) << u32::BITS | u64::from(ticket)).into(),
@@ -243,34 +259,25 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         // SAFETY: there is room, and the header and the at most four SGEs are one element each.
         unsafe {
             self.chain.append(
-                path,
                 &self.hal,
-                size,
+                room,
                 #[inline(always)]
                 |mut writer| {
                     writer.put(header);
-                    for &Sge {
-                        address,
-                        length,
-                        key,
-                    } in sges
-                    {
+                    each_sge(sges, |sge| {
                         writer.put(SrqSge {
-                            address: address.into(),
-                            length: length.into(),
-                            key: key.into(),
+                            address: sge.address.into(),
+                            length: sge.length.into(),
+                            key: sge.key.into(),
                         });
-                    }
+                    });
                 },
             );
         }
-        self.requests = self.requests.wrapping_add(1);
-        self.elements = self.elements.wrapping_add(size);
-        Ok(())
     }
 
     /// Takes back the space of the requests that have completed. A queue that is
-    /// kept full comes here for each request, so it is on the quick path too.
+    /// kept full comes here for each request, so it is not cold.
     #[inline(always)]
     fn make_room(&mut self, size: u32) -> Result<(), PostError> {
         let load = self.load();
@@ -363,17 +370,24 @@ impl SrqCompleter<'_> {
             && self.slots.slot(ticket).state.load(Acquire) == ticket
     }
 
-    /// Frees the request whose WQE had the id `echo`, and returns the caller's id for
-    /// it. It calls `consume` before the poster can replace the request.
+    /// Frees the request that `cqe` finishes. It calls `consume` before the poster can replace it.
     #[inline(always)]
-    pub(crate) fn redeem(&mut self, echo: u64, consume: impl FnOnce()) -> Option<u64> {
-        let (id, load) = self.take(echo)?;
+    pub(crate) fn complete(
+        &mut self,
+        cqe: ResponderCqe,
+        qp_number: u32,
+        consume: impl FnOnce(),
+    ) -> Result<Completion, BadCqe> {
+        let (id, load) = self
+            .take(cqe.srq_id_echo.get())
+            .ok_or(BadCqe::NotOutstanding)?;
         consume();
         self.release(load);
-        Some(id)
+        Ok(Completion::of_receive(id, qp_number, cqe))
     }
 
-    /// Like [`redeem`](Self::redeem), but the poster gets the room only at
+    /// Ends the request whose WQE had the id `echo`, and returns the caller's id for it.
+    /// The poster gets the room only at
     /// [`release_withheld`](Self::release_withheld).
     pub(crate) fn withhold(&mut self, echo: u64) -> Option<u64> {
         let (id, load) = self.take(echo)?;

@@ -1,6 +1,6 @@
 //! What the posting halves of send and receive queues have in common.
 
-use crate::chain::{Chain, Path};
+use crate::chain::{Chain, Room};
 use crate::dma::{ElementRing, ElementWriter};
 use crate::doorbell::QueueBell;
 use crate::shadow::{self, Consumer, Producer, Slot};
@@ -98,37 +98,45 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         self.staged.wrapping_sub(self.completed())
     }
 
-    /// Appends a WQE of `size` elements if there is room, and changes nothing if not.
+    /// Room for a WQE of `size` elements, if it is known to fit in one piece.
+    #[inline(always)]
+    pub(crate) fn room(&self, size: u32) -> Option<Room> {
+        if self.outstanding() >= self.depth || size > self.usual_size {
+            return None;
+        }
+        self.chain.room(size)
+    }
+
+    /// Appends a WQE.
     ///
     /// # Safety
     ///
-    /// `size` is from 1 to `MAX_WQE_ELEMENTS`, and `fill` writes exactly that many.
+    /// As for [`Chain::append`], with the latest room of this queue.
     #[inline(always)]
     pub(crate) unsafe fn append(
         &mut self,
-        path: Path,
+        room: Room,
         id: u64,
         detail: T,
-        size: u32,
         fill: impl FnOnce(ElementWriter),
-    ) -> Result<(), PostError> {
-        if self.outstanding() >= self.depth || size > self.usual_size || !self.chain.fits(size) {
-            path.require_full()?;
-            self.make_room(size)?;
-        }
+    ) {
         debug_assert!(self.outstanding() < self.depth);
         let count = self.staged;
-        // SAFETY: there is room in the chain, and the caller vouched for the rest.
-        let start = unsafe { self.chain.append(path, self.bell.hal(), size, fill) };
         // SAFETY: `count` is unpublished, and less than the depth ahead of those completed.
-        unsafe { self.shadow.write(count, Slot::new(id, start, detail)) };
+        unsafe {
+            self.shadow
+                .write(count, Slot::new(id, room.start(), detail))
+        };
         self.staged = count.wrapping_add(1);
-        Ok(())
+        // SAFETY: passed on to the caller.
+        unsafe { self.chain.append(self.bell.hal(), room, fill) };
     }
 
-    /// Finds out whether a WQE of `size` elements has room, and how far the quick path may go.
-    #[inline(never)]
-    fn make_room(&mut self, size: u32) -> Result<(), PostError> {
+    /// Finds out whether a WQE of `size` elements has room, and how far later ones may go unasked.
+    pub(crate) fn make_room(&mut self, size: u32) -> Result<Room, PostError> {
+        if let Some(room) = self.room(size) {
+            return Ok(room);
+        }
         let completed = self.completed();
         if self.staged.wrapping_sub(completed) >= self.depth {
             return Err(PostError::QueueFull { depth: self.depth });
@@ -141,11 +149,11 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         } else {
             self.ring().len()
         };
-        self.chain.claim(size, free)?;
+        let room = self.chain.claim(size, free)?;
         if oversized {
             self.counting_until = Some(self.staged.wrapping_add(1));
         }
-        Ok(())
+        Ok(room)
     }
 
     /// Lets the completing half see what is staged. This precedes the doorbell,

@@ -86,6 +86,8 @@ impl Context {
         protocol: Protocol,
     ) -> Result<(Self, OwnedFd)> {
         let refuse = |error| Error::os("open the device", error);
+        // Here, because it can take milliseconds, which a post should not.
+        super::lock::allow_owners();
         let uverbs = Uverbs::new(try_box(device).map_err(refuse)?);
         let request = qedr::AllocUcontextReq {
             context_flags: context_flags::ALLOC_UCTX_DB_REC

@@ -159,25 +159,27 @@ impl Cq {
             queue.require_depth(depth.max(queue.depth()))?;
             self.depth.store(queue.depth(), Relaxed);
             Ok(())
-        })?
+        })
         .map_err(|error: SetupError| Error::refused("resize the CQ", libc::EOPNOTSUPP, error))
     }
 
     /// The requests that its queues hold together.
-    pub fn most_outstanding(&self) -> Result<u32> {
+    pub fn most_outstanding(&self) -> u32 {
         self.visit(|queue| queue.most_outstanding())
     }
 
     /// Arms `successor` as this queue is armed, for a caller that polls the two as one. From
     /// now on [`is_empty`](Self::is_empty) is false, so that caller needs no test of its own before it.
     #[doc(hidden)]
-    pub fn continue_in(&self, successor: &Self) -> Result<()> {
+    pub fn continue_in(&self, successor: &Self) {
         let armed = self.visit(|queue| {
             self.has_successor.store(true, Relaxed);
             self.watch.look_away();
             queue.armed()
-        })?;
-        armed.map_or(Ok(()), |on| successor.visit(|queue| queue.arm(on)))
+        });
+        if let Some(on) = armed {
+            successor.visit(|queue| queue.arm(on));
+        }
     }
 
     /// How many CQEs polls have reported as bad.
@@ -228,27 +230,21 @@ impl Cq {
         self.bad_cqes.fetch_add(1, Relaxed);
     }
 
-    /// As [`qedr_ring::CompletionQueue::try_poll_one`]. It never waits for the lock.
-    #[inline(always)]
+    /// A quiet poll for one completion. It gives `None` if the next CQE is bad, or the lock is taken.
+    #[inline]
     #[doc(hidden)]
+    #[deprecated(note = "`poll_quietly` is as quick")]
+    #[expect(deprecated)]
     pub fn try_poll_one(&self, deliver: impl FnMut(Completion)) -> Option<usize> {
-        // The watch may lag until the next doorbell. Before that the card cannot reuse its entry.
-        self.queue.try_lock()?.try_poll_one(deliver)
+        self.run(&mut *self.queue.try_lock()?, |queue| {
+            queue.try_poll_one(deliver)
+        })
     }
 
     /// Gives the card back the entries that quiet polls have consumed, if any.
     #[inline(always)]
     pub fn acknowledge(&self) {
-        /// Apart, and unable to unwind, so that the usual call needs no stack frame.
-        #[cold]
-        #[inline(never)]
-        extern "C" fn after_waiting(cq: &Cq) {
-            cq.with(Queue::acknowledge);
-        }
-        match self.queue.try_lock() {
-            Some(mut queue) => self.run(&mut queue, Queue::acknowledge),
-            None => after_waiting(self),
-        }
+        self.with(Queue::acknowledge);
     }
 
     /// As [`qedr_ring::CompletionQueue::arm`], for an event on the channel.
@@ -281,7 +277,7 @@ impl Cq {
     }
 
     /// For everything else, which any thread may do even if only one polls.
-    pub(crate) fn visit<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> Result<R> {
+    pub(crate) fn visit<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
         self.queue.visit(|queue| self.run(queue, action))
     }
 

@@ -3,10 +3,13 @@
 //! A post or a poll lasts nanoseconds, so the lock spins, and unlocks with a
 //! plain store where a futex would need a second atomic exchange.
 //!
-//! A queue that one thread has to itself still gets visits: another thread may
-//! create a queue pair on it, or change its state. There the lock is lopsided.
-//! The owner raises a flag with a plain store, and the rare visitor pays for
+//! Most queues are used by one thread, for which even one exchange is a third of a post.
+//! So the first thread to use a queue becomes its *owner*, and enters by raising a flag
+//! with a plain store. When another comes, it ends the ownership for good, and pays for
 //! both with `membarrier(2)`, which acts as a fence on every other thread.
+//!
+//! A program may hand over queue after queue. So each change-over doubles the
+//! *probation*, the uses in a row that earn a thread a queue, until there are no more.
 
 mod barrier;
 #[cfg(test)]
@@ -17,8 +20,14 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::sync::AtomicBool;
-use crate::{Error, Result};
+pub(super) use self::barrier::register as allow_owners;
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
+
+/// In place of an owner: there has been none yet.
+const NOBODY: usize = 0;
+/// In place of an owner: there will be none again. An earlier one may be about to raise
+/// its flag, and would then lower it under a successor.
+const EVERYONE: usize = 1;
 
 /// How many threads post to or poll a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,16 +39,16 @@ impl Threading {
     /// Any thread may use the queue at any time.
     pub const SHARED: Self = Self { shared: true };
 
-    /// Whether the queue takes real locks.
+    /// Whether uses of the queue may overlap.
     pub const fn is_shared(self) -> bool {
         self.shared
     }
 
-    /// Posting, polling and arming take no atomic operation. Any thread may
-    /// still create, modify and destroy the objects around the queue.
+    /// The queue may pass from thread to thread, and still needs no atomic operation to
+    /// post, poll or arm. Any thread may create, modify and destroy the objects around
+    /// it, but it takes real locks once a thread other than its user has done so.
     ///
     /// Where the kernel lacks or bars `membarrier(2)` this is [`SHARED`](Self::SHARED).
-    /// If it is barred only later, those operations fail on the queues that exist.
     ///
     /// # Safety
     ///
@@ -51,104 +60,92 @@ impl Threading {
     }
 }
 
+/// Why a thread wants the value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// To post, poll or arm.
+    Use,
+    /// For anything else. The thread that makes a queue is often not the one that uses it.
+    Visit,
+}
+
 /// A spin lock that backs off, and that costs a single thread next to nothing.
-#[repr(C)] // The flags share a cache line with the start of the value.
+#[repr(C)] // What the owner reads shares a cache line with the start of the value.
 pub struct Lock<T> {
-    held: AtomicBool,
-    /// Raised by a visitor to a queue that is not shared.
-    visited: AtomicBool,
+    /// Written only by a thread that has `taken`.
+    owner: AtomicUsize,
+    owner_is_in: AtomicBool,
+    /// The real lock.
+    taken: AtomicBool,
+    /// Which of those two flags the holder must lower.
+    holder_took: AtomicBool,
     threading: Threading,
     value: UnsafeCell<T>,
+    /// The last user before there was an owner, and its uses in a row, less one.
+    candidate: AtomicUsize,
+    streak: AtomicU64,
 }
 
 // SAFETY: the flags, with the promise behind `Threading::single`, let in one thread at a time.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
+macro_rules! unowned {
+    ($value:expr, $threading:expr) => {
+        Lock {
+            owner: AtomicUsize::new(NOBODY),
+            owner_is_in: AtomicBool::new(false),
+            taken: AtomicBool::new(false),
+            holder_took: AtomicBool::new(false),
+            threading: $threading,
+            value: UnsafeCell::new($value),
+            candidate: AtomicUsize::new(NOBODY),
+            streak: AtomicU64::new(0),
+        }
+    };
+}
+
 impl<T> Lock<T> {
     /// Puts `value` behind a lock.
     #[cfg(not(loom))]
     pub const fn new(value: T, threading: Threading) -> Self {
-        Self {
-            held: AtomicBool::new(false),
-            visited: AtomicBool::new(false),
-            threading,
-            value: UnsafeCell::new(value),
-        }
+        unowned!(value, threading)
     }
 
     /// Loom's atomics cannot be made in a constant.
     #[cfg(loom)]
     pub fn new(value: T, threading: Threading) -> Self {
-        let [held, visited] = Default::default();
-        let value = UnsafeCell::new(value);
-        Self {
-            held,
-            visited,
-            threading,
-            value,
-        }
+        unowned!(value, threading)
     }
 
     /// Waits for the value, in order to post, poll or arm.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if self.threading.shared {
-            if !try_take(&self.held) {
-                take(&self.held);
-            }
-        } else if !claim(&self.held, &self.visited) {
-            claim_after_visit(&self.held, &self.visited);
+        if !self.enter_as_owner() {
+            self.wait_to_enter(Purpose::Use);
         }
-        Guard {
-            lock: self,
-            value: PhantomData,
-        }
+        self.guard()
     }
 
-    /// Like [`lock`](Self::lock), but gives up at once if it would have to wait.
-    #[inline(always)]
+    /// Like [`lock`](Self::lock), but gives up at once if another has the value.
+    #[inline]
     #[doc(hidden)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        if self.threading.shared {
-            // Not rare, but beside the exchange a jump costs nothing.
-            std::hint::cold_path();
-            if !try_take(&self.held) {
+        if !self.enter_as_owner() {
+            self.try_take().then_some(())?;
+            self.change_over(Purpose::Use);
+            if self.owner_is_in.load(Acquire) {
+                self.taken.store(false, Release);
                 return None;
             }
-        } else if !claim(&self.held, &self.visited) {
-            self.held.store(false, Release);
-            return None;
+            self.enter(Purpose::Use);
         }
-        Some(Guard {
-            lock: self,
-            value: PhantomData,
-        })
+        Some(self.guard())
     }
 
     /// Runs `action` on the value, from any thread and however the queue is used.
-    ///
-    /// It fails only if a filter has barred `membarrier(2)` since the lock was made.
-    /// Nothing else can show that the owner is out.
-    pub(super) fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> Result<R> {
-        struct Visit<'a>(&'a AtomicBool);
-
-        impl Drop for Visit<'_> {
-            fn drop(&mut self) {
-                self.0.store(false, Release);
-            }
-        }
-
-        if self.threading.shared {
-            return Ok(action(&mut self.lock()));
-        }
-        take(&self.visited);
-        let _visit = Visit(&self.visited);
-        // After this, either the owner sees our flag or we see the owner's.
-        barrier::heavy()
-            .map_err(|error| Error::os("reach a single-threaded queue by membarrier(2)", error))?;
-        wait_until(|| !self.held.load(Acquire));
-        // SAFETY: the owner is out, and stays out while our flag is up; so do other visitors.
-        Ok(action(unsafe { &mut *self.value.get() }))
+    pub(super) fn visit<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        self.wait_to_enter(Purpose::Visit);
+        action(&mut self.guard())
     }
 
     /// Lets go of the lock, for a caller that could not keep its guard.
@@ -159,13 +156,98 @@ impl<T> Lock<T> {
     #[inline(always)]
     #[doc(hidden)]
     pub unsafe fn force_unlock(&self) {
-        self.held.store(false, Release);
+        if self.holder_took.load(Relaxed) {
+            std::hint::cold_path();
+            self.holder_took.store(false, Relaxed);
+            self.taken.store(false, Release);
+        } else {
+            self.owner_is_in.store(false, Release);
+        }
     }
 
     /// The value, which an exclusive borrow needs no lock for.
     #[inline(always)]
     pub fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
+    }
+
+    #[inline(always)]
+    fn guard(&self) -> Guard<'_, T> {
+        Guard {
+            lock: self,
+            value: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn enter_as_owner(&self) -> bool {
+        let me = barrier::this_thread();
+        // The owner may still have a guard, or may have sent one to another thread.
+        if self.owner.load(Relaxed) != me || self.owner_is_in.load(Acquire) {
+            return false;
+        }
+        self.owner_is_in.store(true, Relaxed);
+        barrier::light();
+        if self.owner.load(Relaxed) != me {
+            std::hint::cold_path();
+            self.owner_is_in.store(false, Release);
+            return false;
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn try_take(&self) -> bool {
+        (self.taken.compare_exchange(false, true, Acquire, Relaxed)).is_ok()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait_to_enter(&self, purpose: Purpose) {
+        wait_until(|| !self.taken.load(Relaxed) && self.try_take());
+        self.change_over(purpose);
+        wait_until(|| !self.owner_is_in.load(Acquire));
+        self.enter(purpose);
+    }
+
+    /// With the lock taken, keeps any other thread from entering as the owner from now on.
+    #[inline]
+    fn change_over(&self, purpose: Purpose) {
+        let owner = self.owner.load(Relaxed);
+        let takes_turns = purpose == Purpose::Use && !self.threading.shared;
+        if matches!(owner, NOBODY | EVERYONE) || owner == barrier::this_thread() || takes_turns {
+            return;
+        }
+        self.owner.store(EVERYONE, Relaxed);
+        // After this, either the owner sees that or we see its flag.
+        barrier::heavy();
+        barrier::lengthen_probation(self.streak.load(Relaxed));
+    }
+
+    /// With the lock taken and the owner out, becomes the holder, and the owner if it may.
+    #[inline]
+    fn enter(&self, purpose: Purpose) {
+        let me = barrier::this_thread();
+        let owns = match self.owner.load(Relaxed) {
+            EVERYONE => false,
+            NOBODY => purpose == Purpose::Use && barrier::has_served_probation(self.count_use(me)),
+            _ => true,
+        };
+        if owns {
+            self.owner.store(me, Relaxed);
+            self.owner_is_in.store(true, Relaxed);
+            self.taken.store(false, Release);
+        } else {
+            self.holder_took.store(true, Relaxed);
+        }
+    }
+
+    fn count_use(&self, me: usize) -> u64 {
+        let again = self.candidate.load(Relaxed) == me;
+        let streak = u64::from(again) * (self.streak.load(Relaxed) + 1);
+        self.candidate.store(me, Relaxed);
+        self.streak.store(streak, Relaxed);
+        streak
     }
 }
 
@@ -175,37 +257,7 @@ impl<T: Default> Default for Lock<T> {
     }
 }
 
-/// Raises the owner's flag, and says whether there is no visitor.
-#[inline(always)]
-fn claim(held: &AtomicBool, visited: &AtomicBool) -> bool {
-    held.store(true, Relaxed);
-    barrier::light();
-    !visited.load(Acquire)
-}
-
-#[cold]
-#[inline(never)]
-fn claim_after_visit(held: &AtomicBool, visited: &AtomicBool) {
-    loop {
-        held.store(false, Release);
-        wait_until(|| !visited.load(Relaxed));
-        if claim(held, visited) {
-            return;
-        }
-    }
-}
-
-#[inline(always)]
-fn try_take(flag: &AtomicBool) -> bool {
-    flag.compare_exchange(false, true, Acquire, Relaxed).is_ok()
-}
-
-#[cold]
-#[inline(never)]
-fn take(flag: &AtomicBool) {
-    wait_until(|| !flag.load(Relaxed) && try_take(flag));
-}
-
+#[inline]
 fn wait_until(mut done: impl FnMut() -> bool) {
     let mut tries = 0u32;
     while !done() {
@@ -241,6 +293,7 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.held.store(false, Release);
+        // SAFETY: this is the guard, and it is not used again.
+        unsafe { self.lock.force_unlock() };
     }
 }

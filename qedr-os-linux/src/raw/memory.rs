@@ -241,16 +241,11 @@ impl Shadow {
         // SAFETY: the words are new, and the caller limits the lifetime.
         Ok((Self(storage), unsafe { storage.as_mut() }))
     }
-
-    /// Keeps the words for ever, for a completing half that could not be detached.
-    pub(super) fn leak(&mut self) {
-        self.0 = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
-    }
 }
 
 impl Drop for Shadow {
     fn drop(&mut self) {
-        // SAFETY: this is an empty box or the one that `new` leaked, whose caller promised that nothing uses it now.
+        // SAFETY: this is the box that `new` leaked, whose caller promised that nothing uses it now.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }

@@ -37,17 +37,10 @@ pub struct Capacity {
 #[repr(C)] // What every post reads comes first.
 struct Side<Q> {
     queue: Lock<Q>,
+    /// A poll may use the shadow until the seat has been dropped.
     seat: Seat,
-    shadow: Shadow,
+    _shadow: Shadow,
     _record: Option<RecordPage>,
-}
-
-impl<Q> Drop for Side<Q> {
-    fn drop(&mut self) {
-        if !self.seat.leave() {
-            self.shadow.leak();
-        }
-    }
 }
 
 /// The receiving side of a queue pair that uses a shared receive queue.
@@ -140,19 +133,20 @@ impl Qp {
             },
         )?;
         if change.attr_mask & qp_attr::AV != 0 {
-            self.set_peer(&change.dest)?;
+            self.set_peer(&change.dest);
         }
         if change.attr_mask & qp_attr::STATE == 0 {
             return Ok(());
         }
         match state_of(change.qp_state) {
-            QpState::Reset => self.reset(),
+            QpState::Reset => self.reset()?,
             state => self.set_state(state),
         }
+        Ok(())
     }
 
-    fn set_peer(&self, peer: &abi::QpDest) -> Result<()> {
-        *self.peer_gid.lock() = peer.dgid;
+    fn set_peer(&self, peer: &abi::QpDest) {
+        self.peer_gid.visit(|gid| *gid = peer.dgid);
         let context = self.kernel.context();
         if let Some(side) = &self.send
             && context.dpm != Dpm::OFF
@@ -160,29 +154,27 @@ impl Qp {
             // When in doubt, do without the fast path that cannot loop back.
             let own = context.gid(peer.port_num, peer.sgid_index.into());
             let local = own.map_or(true, |own| own.octets() == peer.dgid);
-            side.queue.visit(|queue| queue.set_peer_is_local(local))?;
+            side.queue.visit(|queue| queue.set_peer_is_local(local));
         }
-        Ok(())
     }
 
-    fn set_state(&self, state: QpState) -> Result<()> {
+    fn set_state(&self, state: QpState) {
         if let Some(side) = &self.send {
-            side.queue.visit(|queue| queue.set_state(state))?;
+            side.queue.visit(|queue| queue.set_state(state));
         }
         if let Some(side) = &self.receive {
-            side.queue.visit(|queue| queue.set_state(state))?;
+            side.queue.visit(|queue| queue.set_state(state));
         }
-        Ok(())
     }
 
     /// Each side takes its queue's lock and then its completion queue's. Nothing
     /// takes them the other way round, or holds two completion queues at once.
     fn reset(&self) -> Result<()> {
         if let Some(Side { queue, seat, .. }) = &self.send {
-            queue.visit(|queue| seat.visit(MODIFY, |cq, id| queue.reset(cq, id)))??;
+            queue.visit(|queue| seat.visit(MODIFY, |cq, id| queue.reset(cq, id)))?;
         }
         if let Some(Side { queue, seat, .. }) = &self.receive {
-            queue.visit(|queue| seat.visit(MODIFY, |cq, id| queue.reset(cq, id)))??;
+            queue.visit(|queue| seat.visit(MODIFY, |cq, id| queue.reset(cq, id)))?;
         }
         if let Some(SharedSide { seat, .. }) = &self.shared {
             seat.visit(MODIFY, |cq, id| cq.discard_pending(id))?;
@@ -199,7 +191,7 @@ impl Qp {
             ..Default::default()
         };
         let mut now = self.kernel.call("query the QP", &request)?;
-        let peer_gid = *self.peer_gid.lock();
+        let peer_gid = self.peer_gid.visit(|gid| *gid);
         if peer_gid != [0; 16] {
             now.dest.dgid = peer_gid;
         }
@@ -224,11 +216,6 @@ impl Qp {
         Ok(reported.events_reported)
     }
 
-    /// Whether no completion queue still serves it, after it has been destroyed.
-    pub(crate) fn has_left(&self) -> bool {
-        self.seats().all(Seat::leave)
-    }
-
     fn seats(&self) -> impl Iterator<Item = &Seat> + Clone {
         let seats = [
             self.send.as_ref().map(|side| &side.seat),
@@ -242,7 +229,7 @@ impl Qp {
 impl Drop for Qp {
     fn drop(&mut self) {
         if self.kernel.is_alive() {
-            // After a failure each field leaks what the card or a poll may still use.
+            // After a failure each field leaks what the card may still use.
             let _ = self.destroy();
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use qedr_ring::{SeatId, SetupError};
 
@@ -14,6 +14,7 @@ use crate::{Error, Result};
 pub(super) struct Seat {
     pub(super) cq: Arc<Cq>,
     pub(super) id: SeatId,
+    /// The lock of `cq` guards it.
     has_left: AtomicBool,
 }
 
@@ -24,7 +25,7 @@ impl Seat {
         cq: &Arc<Cq>,
     ) -> Result<Self> {
         cq.kernel.check_context(operation, context)?;
-        let id = cq.visit(Queue::reserve)?.map_err(Error::setup(operation))?;
+        let id = cq.visit(Queue::reserve).map_err(Error::setup(operation))?;
         Ok(Self {
             cq: Arc::clone(cq),
             id,
@@ -39,25 +40,21 @@ impl Seat {
         operation: &'static str,
         action: impl FnOnce(&mut Queue, SeatId) -> Result<(), SetupError>,
     ) -> Result<()> {
-        let outcome = self.cq.visit(|queue| match self.has_left.load(Acquire) {
+        let outcome = self.cq.visit(|queue| match self.has_left.load(Relaxed) {
             true => Err(SetupError::WrongKey),
             false => action(queue, self.id),
         });
-        outcome?.map_err(Error::setup(operation))
+        outcome.map_err(Error::setup(operation))
     }
 
-    /// Gives the seat up, and says whether that is done. Until it is, a poll may
-    /// use the queue's completing half.
-    pub(super) fn leave(&self) -> bool {
-        if !self.has_left.load(Acquire) {
-            // The flag tells how it went.
-            let _ = self.visit("leave the CQ", |queue, id| {
-                queue.detach(id)?;
-                self.has_left.store(true, Release);
-                Ok(())
-            });
-        }
-        self.has_left.load(Acquire)
+    /// Gives the seat up. Until then, a poll may use the queue's completing half.
+    pub(super) fn leave(&self) {
+        self.cq.visit(|queue| {
+            if !self.has_left.swap(true, Relaxed) {
+                let left = queue.detach(self.id);
+                debug_assert!(left.is_ok(), "nothing else frees the seat");
+            }
+        });
     }
 
     /// Has `destroy` end a queue in the kernel, and gives up its `seats`.
@@ -77,7 +74,7 @@ impl Seat {
             if outcome.is_ok() {
                 seat.leave();
             } else {
-                // A seat that cannot be reached has not been muted either.
+                // It fails only for a seat that has been given up.
                 let _ = mute(seat, false);
             }
         }

@@ -30,7 +30,7 @@ pub struct Srq {
     xrc_seat: Option<Seat>,
     seats: Mutex<Seats>,
     queue: Lock<SharedReceiveQueue>,
-    shadow: Shadow,
+    _shadow: Shadow,
     shape: SrqShape,
     number: u16,
 }
@@ -130,7 +130,7 @@ impl Srq {
             xrc_seat,
             seats: Mutex::default(),
             queue: Lock::new(queue, options.threading),
-            shadow,
+            _shadow: shadow,
             shape,
             number: card.srq_id,
         })
@@ -201,18 +201,17 @@ impl Srq {
         let reported = Seat::leave_after(OPERATION, self.xrc_seat.iter(), || {
             self.kernel.destroy(OPERATION)
         })?;
-        self.has_left();
+        self.leave();
         Ok(reported.events_reported)
     }
 
-    /// Leaves every completion queue, after it has been destroyed, and says whether that is done.
-    pub(crate) fn has_left(&self) -> bool {
-        let mut seats = self.seats();
-        seats.retain(|(cq, id)| {
-            cq.upgrade()
-                .is_some_and(|cq| cq.visit(|cq| cq.detach(*id)).is_err())
-        });
-        seats.is_empty() && self.xrc_seat.iter().all(Seat::leave)
+    /// Leaves every completion queue, so that no poll uses the shadow any more.
+    fn leave(&self) {
+        for (cq, id) in self.seats().drain(..) {
+            let left = cq.upgrade().map(|cq| cq.visit(|cq| cq.detach(id)));
+            debug_assert!(left.is_none_or(|left| left.is_ok()));
+        }
+        self.xrc_seat.iter().for_each(Seat::leave);
     }
 
     fn seats(&self) -> MutexGuard<'_, Seats> {
@@ -244,18 +243,18 @@ impl Srq {
         seats
             .try_reserve(1)
             .map_err(|_| Error::no_memory(operation))?;
-        let completer = self.queue.visit(SharedReceiveQueue::completer)?;
+        let completer = self.queue.visit(SharedReceiveQueue::completer);
         // A first completer works without atomic operations until it learns of a second.
         if let [(first, _)] = &seats[..]
             && let Some(first) = first.upgrade()
         {
-            first.visit(|_| ())?;
+            first.visit(|_| ());
         }
         let attached = cq.visit(|cq| {
             let id = cq.reserve()?;
             cq.attach_srq(id, completer).map(|()| id)
         });
-        let id = attached?.map_err(Error::setup(operation))?;
+        let id = attached.map_err(Error::setup(operation))?;
         seats.retain(|(known, _)| known.strong_count() > 0);
         seats.push((Arc::downgrade(cq), id));
         Ok(id)
@@ -268,8 +267,6 @@ impl Drop for Srq {
             // After a failure the kernel object leaks what the card may still use.
             let _ = self.destroy();
         }
-        if !self.has_left() {
-            self.shadow.leak();
-        }
+        self.leave();
     }
 }

@@ -1,6 +1,7 @@
 //! Registered memory that moves into a request, and comes back with its completion.
 
 use std::fmt::{self, Debug, Formatter};
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::slice;
@@ -240,19 +241,24 @@ impl Buffers {
         }
     }
 
-    /// The SGE of the one buffer, if there is exactly one.
+    /// The buffers' SGEs, or their count if `room` is too small.
     #[inline(always)]
-    pub(crate) fn sole_sge(&self, extent: Extent) -> Option<Sge> {
-        let node = self.nodes().next()?;
-        node.next.is_none().then(|| node.sge(extent))
-    }
-
-    /// Fills `sges` from the first buffers, and returns the count of all.
-    pub(crate) fn describe(&self, sges: &mut [Sge], extent: Extent) -> usize {
-        for (sge, node) in sges.iter_mut().zip(self.nodes()) {
-            *sge = node.sge(extent);
+    pub(crate) fn describe<'a>(
+        &self,
+        room: &'a mut [MaybeUninit<Sge>],
+        extent: Extent,
+    ) -> Result<&'a [Sge], usize> {
+        let mut count = 0;
+        for node in self.nodes() {
+            let Some(place) = room.get_mut(count) else {
+                std::hint::cold_path();
+                return Err(self.nodes().count());
+            };
+            place.write(node.sge(extent));
+            count += 1;
         }
-        self.nodes().count()
+        // SAFETY: the loop wrote that many.
+        Ok(unsafe { slice::from_raw_parts(room.as_ptr().cast(), count) })
     }
 
     /// Shares out a message's `length`, which comes from a CQE and may exceed the capacity.

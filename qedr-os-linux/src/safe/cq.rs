@@ -38,8 +38,7 @@ impl CqHandle {
     /// If no one is left to poll, gives the shared receives of destroyed queue pairs back to their queues.
     pub(crate) fn return_orphans(&self) {
         if self.is_abandoned.load(Relaxed) {
-            // After a failure they come back when their queue is destroyed.
-            let _ = self.raw.visit(|queue| {
+            self.raw.visit(|queue| {
                 // SAFETY: only `Srq`s attach, and they post through their ledgers. The lock is held.
                 queue.take_orphans(|id| unsafe { ledger::give_back(id) });
             });
@@ -71,7 +70,7 @@ impl Context {
             vector,
         };
         let raw = raw::Cq::create(&context.raw, depth, events, options)?;
-        raw.with(|queue| queue.report_orphans());
+        raw.visit(|queue| queue.report_orphans());
         let is_abandoned = Arc::default();
         Ok(Cq {
             handle: CqHandle { raw, is_abandoned },
@@ -105,28 +104,68 @@ impl Cq {
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>, BadCqe> {
-        let (cq, mut next) = (&*self.handle.raw, None);
-        if cq.is_empty() {
-            return Ok(None);
-        }
         // One at a time: a completion that was kept for later could outlive its queue pair.
-        cq.poll(
-            1,
+        let mut next = None;
+        self.poll_each(1, |completion| next = Some(completion))?;
+        Ok(next)
+    }
+
+    /// Like [`poll`](Self::poll), but appends up to `limit` completions to `batch`, and
+    /// returns how many. That is quicker, and allocates nothing if `batch` has the capacity.
+    ///
+    /// A bad CQE that follows other completions is left for the next poll to report.
+    ///
+    /// ```no_run
+    /// # fn f(cq: &mut qedr_os_linux::Cq) -> qedr_os_linux::Result<()> {
+    /// let mut batch = Vec::with_capacity(16);
+    /// while cq.poll_batch(16, &mut batch)? > 0 {
+    ///     for completion in batch.drain(..) {
+    ///         println!("request {} gave {:?}", completion.id(), completion.result());
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    #[inline(always)]
+    pub fn poll_batch(
+        &mut self,
+        limit: usize,
+        batch: &mut Vec<Completion>,
+    ) -> Result<usize, BadCqe> {
+        self.poll_each(
+            limit,
+            #[inline(always)]
+            |completion| batch.push(completion),
+        )
+    }
+
+    /// `deliver` runs under the queue's lock, which is why callers cannot bring their own.
+    #[inline(always)]
+    fn poll_each(
+        &mut self,
+        limit: usize,
+        mut deliver: impl FnMut(Completion),
+    ) -> Result<usize, BadCqe> {
+        let cq = &*self.handle.raw;
+        if cq.is_empty() {
+            return Ok(0);
+        }
+        let count = cq.poll(
+            limit,
             #[inline(always)]
             |raw| {
                 // SAFETY: only `Qp` and `Srq` attach to this queue, and they post through their
                 // ledgers. The poll holds the lock, and gives each completion once.
                 let (id, buffers) = unsafe { ledger::redeem(&raw) };
-                next = Some(Completion { id, buffers, raw });
+                deliver(Completion { id, buffers, raw });
             },
         )?;
         // A poll that only passed over stale CQEs leaves the caller still waiting.
-        if self.is_armed && next.is_some() {
+        if self.is_armed && count > 0 {
             std::hint::cold_path();
             self.is_armed = false;
             cq.with(|queue| queue.disarm());
         }
-        Ok(next)
+        Ok(count)
     }
 
     /// Like [`poll`](Self::poll), but after `None` the queue's

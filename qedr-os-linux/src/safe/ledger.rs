@@ -150,29 +150,16 @@ impl Ledger {
             return Err((PostError::QueueFull { depth: self.depth }, buffers));
         }
         let raw_id = address.expose_provenance() as u64;
-        let fill = |buffers| {
-            let loan = MaybeUninit::new(Loan { id, buffers });
-            // SAFETY: no poller touches the loan of a vacant slot.
-            slot.loan.with_mut(|place| unsafe { place.write(loan) });
-            slot.serial.store(serial, Release);
+        let mut room = [MaybeUninit::uninit(); MAX_SGES];
+        let sges = match buffers.describe(&mut room, extent) {
+            Ok(sges) => sges,
+            Err(count) => return Err((PostError::TooManySges(count), buffers)),
         };
-        // The usual requests get copies of `stage` that have no loops.
-        let staged = if let Some(sge) = buffers.sole_sge(extent) {
-            fill(buffers);
-            stage(raw_id, &[sge])
-        } else if buffers.is_empty() {
-            fill(buffers);
-            stage(raw_id, &[])
-        } else {
-            std::hint::cold_path();
-            let mut sges = [Sge::default(); MAX_SGES];
-            let count = buffers.describe(&mut sges, extent);
-            fill(buffers);
-            match sges.get(..count) {
-                Some(sges) => stage(raw_id, sges),
-                None => Err(PostError::TooManySges(count)),
-            }
-        };
+        let loan = MaybeUninit::new(Loan { id, buffers });
+        // SAFETY: no poller touches the loan of a vacant slot.
+        slot.loan.with_mut(|place| unsafe { place.write(loan) });
+        slot.serial.store(serial, Release);
+        let staged = stage(raw_id, sges);
         if let Err(reason) = staged {
             std::hint::cold_path();
             // SAFETY: the queue refused the request, so neither the card nor a poller knows of it.

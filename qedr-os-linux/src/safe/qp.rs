@@ -312,12 +312,10 @@ impl Qp {
 
     fn stop(&mut self) -> Result<()> {
         self.raw.destroy()?;
-        if self.raw.has_left() {
-            // SAFETY: the card has let go, and so have the completion queues.
-            unsafe {
-                self.sends.release();
-                self.receives.release();
-            }
+        // SAFETY: the card has let go, and so have the completion queues.
+        unsafe {
+            self.sends.release();
+            self.receives.release();
         }
         if let Parent::Srq(.., cq) = &self.parent {
             cq.return_orphans();

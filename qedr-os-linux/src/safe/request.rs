@@ -131,15 +131,10 @@ impl<'a> Request<'a> {
                     .fenced(fenced)
                     .solicited(solicited)
                     .via_srq(srq_number);
-                // SAFETY: the ledger keeps the buffers until the card has let go of them.
-                if unsafe { queue.try_stage(&request) } {
-                    return Ok(());
-                }
-                std::hint::cold_path();
                 // Counted first: another thread's poll may make room just after a refusal.
                 outstanding = queue.outstanding();
-                // SAFETY: as above. The copy keeps the quick path's request out of memory.
-                unsafe { stage_slowly(queue, &{ request }) }
+                // SAFETY: the ledger keeps the buffers until the card has let go of them.
+                unsafe { queue.stage(&request) }
             },
         );
         if let Err(refusal) = lent {
@@ -158,18 +153,6 @@ impl<'a> Request<'a> {
         }
         Ok(())
     }
-}
-
-/// # Safety
-///
-/// As for [`SendQueue::stage`](qedr_ring::SendQueue::stage).
-#[inline(never)]
-unsafe fn stage_slowly(
-    queue: &mut raw::SendQueue,
-    request: &SendRequest<'_>,
-) -> Result<(), PostError> {
-    // SAFETY: passed on to the caller.
-    unsafe { queue.stage(request) }
 }
 
 #[derive(Clone, Copy, Debug)]

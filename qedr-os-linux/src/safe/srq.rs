@@ -178,10 +178,8 @@ impl Drop for PublishOnDrop<'_> {
 impl SharedSrq {
     fn stop(&mut self) -> Result<()> {
         self.raw.destroy()?;
-        if self.raw.has_left() {
-            // SAFETY: the card has let go, and so have the completion queues.
-            unsafe { self.ledger.get_mut().release() };
-        }
+        // SAFETY: the card has let go, and so have the completion queues.
+        unsafe { self.ledger.get_mut().release() };
         Ok(())
     }
 }

@@ -1,10 +1,12 @@
 //! Turning CQEs into completions, and passing over those that are stale or bad.
 
-use qedr_hsi::{Cqe, CqeType, ResponderCqe, ResponderStatus};
+use qedr_hsi::{Cqe, CqeType};
 
 use super::stale::shared_echo;
-use super::table::{Role, receive_seat_of, seat_of, send_seat_of};
+use super::table::{Role, Vetted, receive_seat_of, seat_of, send_seat_of};
+use crate::completion::Outlet;
 use crate::dma::WrittenCqe;
+use crate::srq::tag_of;
 use crate::{BadCqe, Completion, CompletionQueue, Hal, Table};
 
 impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
@@ -31,38 +33,17 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     pub fn poll_quietly(
         &mut self,
         limit: usize,
-        mut deliver: impl FnMut(Completion),
+        deliver: impl FnMut(Completion),
     ) -> Result<usize, BadCqe> {
-        let mut delivered = 0;
-        while delivered < limit
-            && let Some(cqe) = self.reader.peek()
-        {
-            if self.complete_quickly(cqe, true, &mut deliver).is_none() {
-                core::hint::cold_path();
-                match self.step(delivered == 0) {
-                    Ok(Some(completion)) => deliver(completion),
-                    Ok(None) => continue,
-                    Err(_) if delivered > 0 => break,
-                    Err(fault) => return Err(fault),
-                }
-            }
-            delivered = delivered.wrapping_add(1);
-        }
-        Ok(delivered)
+        self.drain(limit, true, deliver)
     }
 
-    /// The quick part of a quiet poll for one completion, for a caller that has a
-    /// slow path of its own. It gives the number of completions, or `None` if it has
-    /// changed nothing and left the next CQE to a poll.
-    #[inline(always)]
+    /// A quiet poll for one completion. It leaves a bad CQE to the next poll, and gives `None`.
+    #[inline]
     #[doc(hidden)]
-    pub fn try_poll_one(&mut self, mut deliver: impl FnMut(Completion)) -> Option<usize> {
-        let Some(entry) = self.reader.peek() else {
-            return Some(0);
-        };
-        // Shared receives take more registers than a caller has without saving some.
-        self.complete_quickly(entry, false, &mut deliver)
-            .map(|()| 1)
+    #[deprecated(note = "`poll_quietly` is as quick")]
+    pub fn try_poll_one(&mut self, deliver: impl FnMut(Completion)) -> Option<usize> {
+        self.drain(1, false, deliver).ok()
     }
 
     /// Gives the card back the entries that quiet polls have consumed, if it
@@ -72,99 +53,140 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.reader.acknowledge();
     }
 
-    /// Handles a CQE that succeeded, gives one completion and needs no doorbell, and
-    /// leaves any other alone.
-    ///
-    /// Each arm delivers for itself, so that `deliver` is compiled for that kind of
-    /// completion. The CQE is consumed first, in case `deliver` unwinds.
+    /// A bad CQE is passed over only if the caller `reports` the error.
     #[inline(always)]
-    fn complete_quickly(
+    fn drain(
+        &mut self,
+        limit: usize,
+        reports: bool,
+        accept: impl FnMut(Completion),
+    ) -> Result<usize, BadCqe> {
+        let mut outlet = Outlet {
+            room: limit,
+            accept,
+        };
+        while !outlet.is_full()
+            && let Some(entry) = self.reader.peek()
+        {
+            if let Some(entry) = entry.succeeded()
+                && self.complete(entry, Vetted::No, &mut outlet).is_ok()
+            {
+                continue;
+            }
+            let is_first = outlet.room == limit;
+            let outcome;
+            // By value, so that the loop can keep it in registers.
+            (outlet, outcome) = self.examine(outlet, reports && is_first);
+            match outcome {
+                Ok(()) => {}
+                Err(fault) if is_first => return Err(fault),
+                Err(_) => break,
+            }
+        }
+        Ok(limit.wrapping_sub(outlet.room))
+    }
+
+    /// Delivers the completions of any kind of CQE, and consumes it unless `outlet`
+    /// fills first. An error changes nothing.
+    ///
+    /// Each kind delivers for itself, so that the caller's code is compiled for that kind
+    /// of completion. The queues are brought up to date first, in case that code unwinds.
+    #[inline(always)]
+    fn complete(
         &mut self,
         entry: WrittenCqe,
-        shared_too: bool,
-        deliver: &mut impl FnMut(Completion),
-    ) -> Option<()> {
-        if !self.reader.has_spare() {
-            return None;
-        }
-        let cqe = entry.common();
-        let handle = cqe.qp_handle.get();
-        if cqe.is_success_of(CqeType::Requester) {
-            let qp = self.registry.find_current(send_seat_of(handle), handle)?;
-            let Role::Send(completer) = &mut qp.role else {
-                return None;
-            };
-            let completion = completer.complete_quickly(entry.whole().requester(), qp.qp_number)?;
-            self.reader.advance();
-            deliver(completion);
-            return Some(());
-        }
-        let qp = self
-            .registry
-            .find_current(receive_seat_of(handle), handle)?;
-        let qp_number = qp.qp_number;
-        let (id, cqe) = match &mut qp.role {
-            Role::Receive(completer) if cqe.is_success_of(CqeType::Rq) => {
-                (completer.complete_quickly()?, entry.whole().responder())
-            }
-            &mut Role::SrqUser { srq } if shared_too && cqe.is_success_of(CqeType::Srq) => {
-                let (completer, cqe) = (
-                    self.registry.find_srq(srq.bits())?,
-                    entry.whole().responder(),
-                );
-                (completer.redeem(cqe.srq_id_echo.get(), || ())?, cqe)
-            }
-            _ => return None,
-        };
-        self.reader.advance();
-        deliver(Completion::of_receive(
-            id,
-            qp_number,
-            ResponderCqe {
-                status: ResponderStatus::OK,
-                ..cqe
-            },
-        ));
-        Some(())
-    }
-
-    /// Works through the next CQE, whatever it is, as far as its next completion.
-    /// A bad one is passed over only if the error is about to be `reported`.
-    ///
-    /// It reads the entry again, so that the quick path need not keep its copy in memory.
-    #[inline(never)]
-    fn step(&mut self, reported: bool) -> Result<Option<Completion>, BadCqe> {
-        let Some(cqe) = self.reader.peek().map(WrittenCqe::whole) else {
-            return Ok(None);
-        };
-        let is_muted = (self.registry.find(seat_of(cqe))).is_some_and(|entry| entry.is_muted);
-        if is_muted && shared_echo(cqe).is_some() {
-            return Ok(self.pass_over(cqe));
-        }
-        match self.complete(cqe) {
-            Ok(completion) => Ok(completion.filter(|_| !is_muted)),
-            Err(_) if self.is_stale(cqe, 0) || self.may_be_late(cqe) => Ok(self.pass_over(cqe)),
-            Err(fault) if reported => {
-                #[cfg(all(feature = "defmt", target_os = "none"))]
-                defmt::warn!("passing over a bad CQE: {}: {}", fault, cqe);
-                #[cfg(feature = "log")]
-                log::warn!("passing over a bad CQE: {fault}: {cqe:?}");
-                self.bad_cqes = self.bad_cqes.saturating_add(1);
-                self.reader.consume();
-                Err(fault)
-            }
-            Err(fault) => Err(fault),
-        }
-    }
-
-    /// Consumes `cqe` if it has no more to give. An error changes nothing.
-    fn complete(&mut self, cqe: Cqe) -> Result<Option<Completion>, BadCqe> {
+        vetted: Vetted,
+        outlet: &mut Outlet<impl FnMut(Completion)>,
+    ) -> Result<(), BadCqe> {
+        let (registry, cqe) = (&mut self.registry, entry.common());
         let (kind, handle) = (cqe.flags.kind(), cqe.qp_handle.get());
+        let consume = || self.reader.consume();
+        if kind == CqeType::Requester {
+            let qp = registry.find_qp(send_seat_of(handle), handle, vetted)?;
+            let Role::Send(completer) = &mut qp.role else {
+                return Err(BadCqe::WrongType);
+            };
+            return completer.complete(entry.whole().requester(), qp.qp_number, consume, outlet);
+        }
         if kind == CqeType::XrcSrq {
             // The receiving queue pair may be another process's, so its handle means nothing here.
             // Ref: qelr `qelr_get_xrc_srq_from_cqe`.
-            let number = cqe.responder().rq_consumer_or_srq.get();
-            return self.complete_shared(cqe, seat_of(cqe), handle as u32, Some(number));
+            let cqe = entry.whole().responder();
+            let number = Some(cqe.rq_consumer_or_srq.get());
+            let srq = registry.find_srq(tag_of(cqe.srq_id_echo.get()), vetted);
+            let srq = srq.filter(|srq| srq.xrc_number() == number);
+            let completion =
+                srq.ok_or(BadCqe::UnknownQueue)?
+                    .complete(cqe, handle as u32, consume)?;
+            outlet.deliver(completion.through_xrc_srq(number));
+            return Ok(());
+        }
+        let qp = registry.find_qp(receive_seat_of(handle), handle, vetted)?;
+        let qp_number = qp.qp_number;
+        match &mut qp.role {
+            Role::Receive(completer) if kind == CqeType::Rq => {
+                completer.complete(entry.whole().responder(), qp_number, consume, outlet)
+            }
+            &mut Role::SrqUser { srq } if kind == CqeType::Srq => {
+                let srq = registry
+                    .find_srq(srq.bits(), Vetted::Yes)
+                    .ok_or(BadCqe::UnknownQueue)?;
+                outlet.deliver(srq.complete(entry.whole().responder(), qp_number, consume)?);
+                Ok(())
+            }
+            _ => Err(BadCqe::WrongType),
+        }
+    }
+
+    /// Handles a CQE that reports a failure, is its queue's first, or is muted, stale or
+    /// bad. A bad one is passed over only if it is to be `reported`.
+    ///
+    /// It reads the entry again, so that the loop need not keep its copy in memory.
+    #[cold]
+    #[inline(never)]
+    fn examine<F: FnMut(Completion)>(
+        &mut self,
+        mut outlet: Outlet<F>,
+        reported: bool,
+    ) -> (Outlet<F>, Result<(), BadCqe>) {
+        let Some(entry) = self.reader.peek() else {
+            return (outlet, Ok(()));
+        };
+        let cqe = entry.whole();
+        let is_muted = (self.registry.find(seat_of(cqe))).is_some_and(|entry| entry.is_muted);
+        if is_muted && shared_echo(cqe).is_some() {
+            self.pass_over(cqe, &mut outlet);
+            return (outlet, Ok(()));
+        }
+        let mut filter = Outlet {
+            room: outlet.room,
+            accept: |completion| {
+                if !is_muted {
+                    outlet.deliver(completion);
+                }
+            },
+        };
+        let mut outcome =
+            (self.vet(cqe)).and_then(|()| self.complete(entry, Vetted::Yes, &mut filter));
+        if outcome.is_err() && (self.is_stale(cqe, 0) || self.may_be_late(cqe)) {
+            self.pass_over(cqe, &mut outlet);
+            outcome = Ok(());
+        }
+        if let (Err(_fault), true) = (outcome, reported) {
+            #[cfg(all(feature = "defmt", target_os = "none"))]
+            defmt::warn!("passing over a bad CQE: {}: {}", _fault, cqe);
+            #[cfg(feature = "log")]
+            log::warn!("passing over a bad CQE: {_fault}: {cqe:?}");
+            self.bad_cqes = self.bad_cqes.saturating_add(1);
+            self.reader.consume();
+        }
+        (outlet, outcome)
+    }
+
+    /// Checks that `cqe` is for the queue pair that has its seat now. If it is, so are all later ones.
+    fn vet(&mut self, cqe: Cqe) -> Result<(), BadCqe> {
+        if cqe.flags.kind() == CqeType::XrcSrq {
+            return Ok(());
         }
         let position = self.reader.position();
         let entry = self
@@ -175,46 +197,17 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         if !entry.is_muted {
             entry.current_handle = entry.handle;
         }
-        let (qp_number, consume) = (entry.qp_number, || self.reader.consume());
-        match (kind, &mut entry.role) {
-            (CqeType::Requester, Role::Send(completer)) => {
-                completer.complete(cqe.requester(), qp_number, consume)
-            }
-            (CqeType::Rq, Role::Receive(completer)) => {
-                completer.complete(cqe.responder(), qp_number, consume)
-            }
-            (CqeType::Srq, &mut Role::SrqUser { srq }) => {
-                self.complete_shared(cqe, srq.bits(), qp_number, None)
-            }
-            _ => Err(BadCqe::WrongType),
-        }
-    }
-
-    fn complete_shared(
-        &mut self,
-        cqe: Cqe,
-        srq: u32,
-        qp_number: u32,
-        xrc_number: Option<u16>,
-    ) -> Result<Option<Completion>, BadCqe> {
-        let completer = self
-            .registry
-            .find_srq(srq)
-            .filter(|completer| completer.xrc_number() == xrc_number);
-        let completer = completer.ok_or(BadCqe::UnknownQueue)?;
-        let cqe = cqe.responder();
-        let id = completer
-            .redeem(cqe.srq_id_echo.get(), || self.reader.consume())
-            .ok_or(BadCqe::NotOutstanding)?;
-        let completion = Completion::of_receive(id, qp_number, cqe);
-        Ok(Some(completion.through_xrc_srq(xrc_number)))
+        Ok(())
     }
 
     /// Consumes a stale `cqe`, and frees the shared receive that it may hold.
-    fn pass_over(&mut self, cqe: Cqe) -> Option<Completion> {
+    fn pass_over(&mut self, cqe: Cqe, outlet: &mut Outlet<impl FnMut(Completion)>) {
         self.reader.consume();
-        let id = self.registry.withhold(shared_echo(cqe)?)?;
-        self.registry.release_withheld();
-        self.reports_orphans.then(|| Completion::of_orphan(id))
+        if let Some(id) = shared_echo(cqe).and_then(|echo| self.registry.withhold(echo)) {
+            self.registry.release_withheld();
+            if self.reports_orphans {
+                outlet.deliver(Completion::of_orphan(id));
+            }
+        }
     }
 }

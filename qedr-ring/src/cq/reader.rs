@@ -100,12 +100,6 @@ impl<H: Hal> Reader<H> {
         unsafe { self.ring.read(self.bell.hal(), self.cursor) }
     }
 
-    /// Whether the next entry can be consumed without a doorbell.
-    #[inline(always)]
-    pub(super) fn has_spare(&self) -> bool {
-        self.owed() < self.spare
-    }
-
     /// Moves past the next entry, and leaves the doorbell to the caller.
     #[inline(always)]
     pub(super) fn advance(&mut self) {
@@ -114,6 +108,7 @@ impl<H: Hal> Reader<H> {
     }
 
     /// Moves past the next entry. Only after this may its last request be freed.
+    #[inline(always)]
     pub(super) fn consume(&mut self) {
         self.advance();
         if self.owed() > self.spare {

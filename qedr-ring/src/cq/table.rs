@@ -5,7 +5,7 @@ use core::num::NonZeroU32;
 
 use qedr_hsi::{Cqe, CqeType};
 
-use crate::{ReceiveCompleter, SendCompleter, SetupError, SrqCompleter, srq};
+use crate::{BadCqe, ReceiveCompleter, SendCompleter, SetupError, SrqCompleter, srq};
 
 /// Names a queue's seat in a completion queue's table: an index, and a generation
 /// that tells it from earlier users of the index.
@@ -79,6 +79,14 @@ pub(super) fn seat_of(cqe: Cqe) -> u32 {
         CqeType::Rq | CqeType::Srq => receive_seat_of(cqe.qp_handle.get()),
         CqeType::XrcSrq => srq::tag_of(cqe.responder().srq_id_echo.get()),
     }
+}
+
+/// Whether a CQE has been checked against its queue's history. One that has not finds no
+/// queue that is muted, or for which a stale CQE may be waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Vetted {
+    No,
+    Yes,
 }
 
 /// A plain tag is quicker to test than one that is folded into a field.
@@ -239,23 +247,32 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
 
     /// The shared receive queue that has `seat`.
     #[inline(always)]
-    pub(super) fn find_srq(&mut self, seat: u32) -> Option<&mut SrqCompleter<'a>> {
+    pub(super) fn find_srq(&mut self, seat: u32, vetted: Vetted) -> Option<&mut SrqCompleter<'a>> {
         match self.at(index_of(seat))? {
             Entry {
                 role: Role::Srq { completer, .. },
                 generation,
+                is_muted,
                 ..
-            } if *generation == generation_of(seat) => Some(completer),
+            } if *generation == generation_of(seat) && (vetted == Vetted::Yes || !*is_muted) => {
+                Some(completer)
+            }
             _ => None,
         }
     }
 
-    /// The entry that a CQE names, with one half of its `handle` as `seat`, if no stale
-    /// CQE can be waiting for it. The whole handle must match, generations and all.
+    /// The entry that a CQE names, with one half of its `handle` as `seat`.
+    /// The whole handle must match, generations and all.
     #[inline(always)]
-    pub(super) fn find_current(&mut self, seat: u32, handle: u64) -> Option<&mut Entry<'a>> {
+    pub(super) fn find_qp(
+        &mut self,
+        seat: u32,
+        handle: u64,
+        vetted: Vetted,
+    ) -> Result<&mut Entry<'a>, BadCqe> {
         self.at(index_of(seat))
-            .filter(|entry| entry.current_handle == handle)
+            .filter(|entry| vetted == Vetted::Yes || entry.current_handle == handle)
+            .ok_or(BadCqe::UnknownQueue)
     }
 
     /// The queue pair's entry that has both the seat and the handle of `cqe`.

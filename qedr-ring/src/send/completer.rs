@@ -3,7 +3,8 @@
 use qedr_hsi::{RequesterCqe, RequesterStatus};
 
 use super::SendDetail;
-use crate::shadow::Consumer;
+use crate::completion::Outlet;
+use crate::shadow::{Consumer, Slot};
 use crate::{BadCqe, Completion};
 
 /// The completing half of a send queue, to be
@@ -27,84 +28,54 @@ impl<'a> SendCompleter<'a> {
         self.0.completed()
     }
 
-    /// The completion of a successful `cqe` whose last request is its only signaled
-    /// one. For any other it changes nothing.
+    /// Delivers the completions of `cqe`, until they end or `outlet` is full. It calls
+    /// `consume` before it frees the CQE's last request. An error changes nothing.
     #[inline(always)]
-    pub(crate) fn complete_quickly(
-        &mut self,
-        cqe: RequesterCqe,
-        qp_number: u32,
-    ) -> Option<Completion> {
-        let finished = self.0.up_to(cqe.sq_consumer.get())?;
-        let last = finished.len().wrapping_sub(1);
-        let SendDetail {
-            length,
-            quiet_before,
-            opcode,
-            flags,
-        } = finished.get(last)?.detail;
-        if !flags.signaled() || u32::from(quiet_before) < last {
-            return None;
-        }
-        let id = finished.take(last)?.id;
-        Some(Completion::of_send(
-            id,
-            qp_number,
-            opcode,
-            length,
-            RequesterStatus::OK,
-        ))
-    }
-
-    /// Works through any `cqe` as far as its next completion, if it has one. It calls
-    /// `consume` before it frees the CQE's last request.
-    #[inline]
     pub(crate) fn complete(
         &mut self,
         cqe: RequesterCqe,
         qp_number: u32,
         consume: impl FnOnce(),
-    ) -> Result<Option<Completion>, BadCqe> {
-        let finished = self
-            .0
-            .up_to(cqe.sq_consumer.get())
-            .ok_or(BadCqe::NotOutstanding)?;
-        let flushed = cqe.status == RequesterStatus::FLUSHED;
-        let Some(last) = finished.len().checked_sub(1) else {
+        outlet: &mut Outlet<impl FnMut(Completion)>,
+    ) -> Result<(), BadCqe> {
+        let finished = self.0.up_to(cqe.sq_consumer.get());
+        let mut finished = finished.ok_or(BadCqe::NotOutstanding)?;
+        let (flushed, failed) = (
+            cqe.status == RequesterStatus::FLUSHED,
+            cqe.status != RequesterStatus::OK,
+        );
+        let Some(last) = finished.last() else {
+            core::hint::cold_path();
             // Saying again how far the queue has got is harmless, but an error needs an owner.
-            if !flushed && cqe.status != RequesterStatus::OK {
+            if failed && !flushed {
                 return Err(BadCqe::NotOutstanding);
             }
             consume();
-            return Ok(None);
+            return Ok(());
         };
-        let signaled = |&offset: &u32| {
-            finished
-                .get(offset)
-                .is_some_and(|slot| slot.detail.flags.signaled())
+        let completion = |Slot { id, detail, .. }: Slot<SendDetail>, status| {
+            Completion::of_send(id, qp_number, detail.opcode, detail.length, status)
         };
         // An error belongs to the last request, and a flush to all. Ref: qelr `qelr_poll_cq_req`.
-        let next = if flushed {
-            0
-        } else {
-            (0..last).find(signaled).unwrap_or(last)
+        let (status_before, skipped) = match flushed {
+            true => (RequesterStatus::FLUSHED, 0),
+            false => (RequesterStatus::OK, last.detail.quiet_before),
         };
-        if next == last {
-            consume();
+        while finished.len() > u32::from(skipped).wrapping_add(1)
+            && let Some(slot) = finished.take_first()
+        {
+            if flushed || slot.detail.flags.signaled() {
+                outlet.deliver(completion(slot, status_before));
+                if outlet.is_full() {
+                    return Ok(());
+                }
+            }
         }
-        let slot = finished.take(next).ok_or(BadCqe::NotOutstanding)?;
-        let status = if next == last || flushed {
-            cqe.status
-        } else {
-            RequesterStatus::OK
-        };
-        let SendDetail {
-            length,
-            opcode,
-            flags,
-            ..
-        } = slot.detail;
-        Ok((flags.signaled() || status != RequesterStatus::OK)
-            .then(|| Completion::of_send(slot.id, qp_number, opcode, length, status)))
+        consume();
+        finished.free();
+        if failed || last.detail.flags.signaled() {
+            outlet.deliver(completion(last, cqe.status));
+        }
+        Ok(())
     }
 }

@@ -61,6 +61,53 @@ impl Simd {
     }
 }
 
+/// Copies `pieces` as if they were joined. Joining them first would be slower, since
+/// a CPU cannot pass several small stores on to one wide load.
+///
+/// # Safety
+///
+/// `to` has room for an element for each 16 bytes of the sum, and for any that are left.
+#[inline(always)]
+pub(super) unsafe fn gather_reversed(pieces: &[&[u8]], to: NonNull<Element>) {
+    let mut next = to.cast::<u64>();
+    let mut store = |word: u64| {
+        // SAFETY: each word that is stored lies in an element that has some of the bytes.
+        // Volatile keeps the compiler from turning these short loops into long ones of vectors.
+        unsafe {
+            next.write_volatile(word.to_le());
+            next = next.add(1);
+        }
+    };
+    // The bytes that await the rest of their word, earliest highest, and the bits so far.
+    let (mut waiting, mut bits) = (0u64, 0u32);
+    for piece in pieces {
+        // Rotating a word by the bits that wait brings its tail to the top, ready to wait in turn.
+        let (shift, head) = (bits, u64::MAX.wrapping_shr(bits));
+        let (whole, ragged) = piece.as_chunks::<WORD>();
+        for word in whole {
+            let word = u64::from_be_bytes(*word).rotate_right(shift);
+            store(waiting | word & head);
+            waiting = word & !head;
+        }
+        bits = bits.wrapping_add((piece.len() as u32).wrapping_mul(u8::BITS));
+        if !ragged.is_empty() {
+            let word = last_word(piece).rotate_right(shift);
+            waiting |= word & head;
+            if bits % u64::BITS < shift % u64::BITS {
+                store(waiting);
+                waiting = word & !head;
+            }
+        }
+    }
+    let in_last_element = bits % (2 * u64::BITS);
+    if !bits.is_multiple_of(u64::BITS) {
+        store(waiting);
+    }
+    if (1..=u64::BITS).contains(&in_last_element) {
+        store(0);
+    }
+}
+
 /// Eight bytes as the ring holds them.
 #[inline(always)]
 fn reversed(bytes: [u8; WORD]) -> u64 {
@@ -84,23 +131,26 @@ pub(super) unsafe fn scalar_copy(chunks: &[[u8; ELEMENT_SIZE]], to: NonNull<Elem
     }
 }
 
-/// The element for `ragged`, the last 1 to 15 of `bytes`.
+/// The 1 to 8 of `bytes` that fall in their last word, as a number with the earliest highest.
 #[inline(always)]
-fn last_element(bytes: &[u8], ragged: &[u8]) -> Element {
-    // As a big-endian number, so that a left shift drops the earliest bytes.
+fn last_word(bytes: &[u8]) -> u64 {
     let last_eight = match bytes.last_chunk::<WORD>() {
         Some(last) => u64::from_be_bytes(*last),
         None => bytes
             .iter()
             .fold(0, |word, &byte| word << u8::BITS | u64::from(byte)),
     };
-    let padding = (ragged.len().wrapping_neg() % WORD) as u32;
-    let last_word = last_eight
-        .wrapping_shl(padding.wrapping_mul(u8::BITS))
-        .to_le();
+    let padding = (bytes.len().wrapping_neg() % WORD) as u32;
+    last_eight.wrapping_shl(padding.wrapping_mul(u8::BITS))
+}
+
+/// The element for `ragged`, the last 1 to 15 of `bytes`.
+#[inline(always)]
+fn last_element(bytes: &[u8], ragged: &[u8]) -> Element {
+    let last = last_word(bytes).to_le();
     match ragged.first_chunk::<WORD>() {
-        Some(first) if ragged.len() > WORD => [reversed(*first), last_word],
-        _ => [last_word, 0],
+        Some(first) if ragged.len() > WORD => [reversed(*first), last],
+        _ => [last, 0],
     }
 }
 

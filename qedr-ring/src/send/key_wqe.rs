@@ -4,7 +4,6 @@ use qedr_hsi::limits::PAGE_SIZE;
 use qedr_hsi::{AccessControl, FastRegisterControl, FastRegisterElement, KeyHeader, WqeType};
 
 use super::Outline;
-use crate::chain::Path;
 use crate::{FastRegistration, Hal, KeyRequest, Opcode, PostError, SendQueue};
 
 const LOCAL_READ: AccessControl = AccessControl::new().with_local_read(true);
@@ -65,9 +64,10 @@ impl<H: Hal> SendQueue<'_, H> {
             length: 0,
             size,
         };
+        let room = self.queue.make_room(size)?;
         // SAFETY: the header, and the region if there is one, make up `size`.
         unsafe {
-            self.append(Path::Full, outline, |mut writer, control| {
+            self.append(room, outline, |mut writer, control| {
                 writer.put(KeyHeader {
                     address: address.into(),
                     key: request.key.into(),
@@ -76,7 +76,8 @@ impl<H: Hal> SendQueue<'_, H> {
                 if let Some(region) = region {
                     writer.put(region);
                 }
-            })
+            });
         }
+        Ok(())
     }
 }

@@ -6,9 +6,10 @@ use qedr_hsi::limits::{ATOMIC_SIZE, ELEMENT_SIZE, MAX_MESSAGE_SIZE, MAX_SGES};
 use qedr_hsi::{AtomicOperands, RemoteElement, SqSge, WqeFlags, WqeHeader};
 
 use super::Outline;
-use crate::chain::Path;
-use crate::dma::ElementWriter;
-use crate::{Hal, Opcode, Payload, PostError, SendQueue, SendRequest, Sge};
+use super::inline::gather_reversed;
+use crate::chain::Room;
+use crate::request::each_sge;
+use crate::{Hal, Payload, PostError, SendQueue, SendRequest, Sge};
 
 /// Elements before the payload.
 pub(crate) const HEADER_ELEMENTS: u32 = 2;
@@ -28,10 +29,22 @@ fn sq_sge(sge: &Sge) -> SqSge {
 #[inline(always)]
 fn check_srq_number(number: u32) -> Result<(), PostError> {
     if number > MAX_SRQ_NUMBER {
-        core::hint::cold_path();
         return Err(PostError::SrqNumberTooWide(number));
     }
     Ok(())
+}
+
+#[inline(always)]
+fn message_length(sges: &[Sge]) -> Result<u32, PostError> {
+    if sges.len() > MAX_SGES {
+        return Err(PostError::TooManySges(sges.len()));
+    }
+    let mut length = 0u64;
+    each_sge(sges, |sge| length = length.wrapping_add(sge.length.into()));
+    if length > MAX_MESSAGE_SIZE.into() {
+        return Err(PostError::MessageTooLong(length));
+    }
+    Ok(length as u32)
 }
 
 impl<H: Hal> SendQueue<'_, H> {
@@ -48,47 +61,39 @@ impl<H: Hal> SendQueue<'_, H> {
     /// them in a way that conflicts with that.
     #[inline(always)]
     pub unsafe fn stage(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
-        // SAFETY: passed on to the caller.
-        if unsafe { self.try_stage(request) } {
+        if let Ok(outline) = self.measure(request)
+            && let Some(room) = self.queue.room(outline.size)
+        {
+            // SAFETY: that is the request's outline, and the room for it.
+            unsafe { self.write(room, request, outline) };
             return Ok(());
         }
-        core::hint::cold_path();
         // A copy, so that only this path needs the request in memory.
-        self.build_fully(&{ *request })
+        self.refuse_or_wrap(&{ *request })
     }
 
-    /// The quick part of [`stage`](Self::stage), for a caller that has a slow path
-    /// of its own. It takes most requests that have one SGE or inline data. If it
-    /// returns false it has changed nothing, and `stage` may still succeed.
+    /// Measures again, so that `stage` keeps no register for the sake of an error.
+    #[cold]
+    #[inline(never)]
+    fn refuse_or_wrap(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
+        let outline = self.measure(request)?;
+        let room = self.queue.make_room(outline.size)?;
+        // SAFETY: that is the request's outline, and the room for it.
+        unsafe { self.write(room, request, outline) };
+        Ok(())
+    }
+
+    /// Whether [`stage`](Self::stage) took the request.
     ///
     /// # Safety
     ///
     /// As for [`stage`](Self::stage).
-    #[inline(always)]
+    #[inline]
     #[doc(hidden)]
+    #[deprecated(note = "`stage` is as quick, and says why it refuses")]
     pub unsafe fn try_stage(&mut self, request: &SendRequest<'_>) -> bool {
-        self.build(Path::Quick, request).is_ok()
-    }
-
-    #[inline(never)]
-    fn build_fully(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
-        self.build(Path::Full, request)
-    }
-
-    #[inline(always)]
-    fn build(&mut self, path: Path, request: &SendRequest<'_>) -> Result<(), PostError> {
-        self.check_accepted(request.operation.kind)?;
-        check_srq_number(request.srq_number)?;
-        let atomic = matches!(
-            request.operation.opcode,
-            Opcode::CompareSwap | Opcode::FetchAdd
-        );
-        match request.payload {
-            Payload::Sges([result]) if atomic => self.stage_atomic(path, request, result),
-            _ if atomic => Err(PostError::BadAtomicBuffer),
-            Payload::Sges(sges) => self.stage_sges(path, request, sges),
-            Payload::Inline(bytes) => self.stage_inline(path, request, bytes),
-        }
+        // SAFETY: passed on to the caller.
+        unsafe { self.stage(request) }.is_ok()
     }
 
     /// Names the peer's shared receive queue in the request that was staged last.
@@ -113,159 +118,65 @@ impl<H: Hal> SendQueue<'_, H> {
         Ok(())
     }
 
+    /// Checks all but the room for a request.
     #[inline(always)]
-    fn stage_sges(
-        &mut self,
-        path: Path,
-        request: &SendRequest<'_>,
-        sges: &[Sge],
-    ) -> Result<(), PostError> {
-        if sges.len() != 1 {
-            path.require_full()?;
-        }
-        if sges.len() > MAX_SGES {
-            core::hint::cold_path();
-            return Err(PostError::TooManySges(sges.len()));
-        }
-        let length = sges
-            .iter()
-            .fold(0u64, |sum, sge| sum.wrapping_add(sge.length.into()));
-        if length > MAX_MESSAGE_SIZE.into() {
-            core::hint::cold_path();
-            return Err(PostError::MessageTooLong(length));
-        }
-        // SAFETY: each of the at most four SGEs is one element.
-        unsafe {
-            self.stage_data(
-                path,
-                request,
-                length as u32,
-                sges.len(),
-                #[inline(always)]
-                |mut writer| {
-                    for sge in sges {
-                        writer.put(sq_sge(sge));
-                    }
-                },
-            )
-        }
-    }
-
-    #[inline(always)]
-    fn stage_inline(
-        &mut self,
-        path: Path,
-        request: &SendRequest<'_>,
-        bytes: &[u8],
-    ) -> Result<(), PostError> {
-        let limit = self.protocol.max_inline();
-        if bytes.len() > limit as usize {
-            core::hint::cold_path();
-            return Err(PostError::InlineTooLong {
-                length: bytes.len(),
-                limit,
-            });
-        }
-        if !request.operation.sends_payload() {
-            core::hint::cold_path();
-            return Err(PostError::InlineRead);
-        }
-        let request = SendRequest {
-            flags: request.flags.with(WqeFlags::INLINE, true),
-            ..*request
+    fn measure(&self, request: &SendRequest<'_>) -> Result<Outline, PostError> {
+        let SendRequest {
+            operation, payload, ..
+        } = request;
+        self.check_accepted(operation.kind)?;
+        check_srq_number(request.srq_number)?;
+        let inline = |length: usize| {
+            let limit = self.protocol.max_inline();
+            if length > limit as usize {
+                return Err(PostError::InlineTooLong { length, limit });
+            }
+            let extent = (length as u32, length.div_ceil(ELEMENT_SIZE) as u32);
+            (operation.sends_payload().then_some(extent)).ok_or(PostError::InlineRead)
         };
-        let (simd, elements) = (self.simd, bytes.len().div_ceil(ELEMENT_SIZE));
-        // SAFETY: the copy fills whole elements, and the limit keeps them within a WQE.
-        unsafe {
-            self.stage_data(
-                path,
-                &request,
-                bytes.len() as u32,
-                elements,
-                #[inline(always)]
-                |writer| {
-                    simd.copy_reversed(bytes, writer.rest());
-                },
-            )
-        }
-    }
-
-    #[inline(always)]
-    fn stage_atomic(
-        &mut self,
-        path: Path,
-        request: &SendRequest<'_>,
-        result: &Sge,
-    ) -> Result<(), PostError> {
-        if result.length < ATOMIC_SIZE {
-            return Err(PostError::BadAtomicBuffer);
-        }
-        // Ref: qelr `qelr_prepare_sq_atom_data`.
-        let operands = AtomicOperands {
-            compare: request.operation.compare.into(),
-            swap_or_add: request.operation.swap_or_add.into(),
+        let (length, elements) = match *payload {
+            Payload::Sges([result]) if operation.is_atomic() && result.length >= ATOMIC_SIZE => {
+                (ATOMIC_SIZE, ATOMIC_ELEMENTS - HEADER_ELEMENTS)
+            }
+            _ if operation.is_atomic() => return Err(PostError::BadAtomicBuffer),
+            Payload::Sges(sges) => (message_length(sges)?, sges.len() as u32),
+            Payload::Inline(bytes) => inline(bytes.len())?,
+            Payload::InlinePieces(pieces) => {
+                let lengths = pieces.iter().map(|piece| piece.len());
+                inline(lengths.fold(0, usize::saturating_add))?
+            }
         };
-        let elements = (ATOMIC_ELEMENTS - HEADER_ELEMENTS) as usize;
-        // SAFETY: the operands and the SGE are one element each.
-        unsafe {
-            self.stage_data(
-                path,
-                request,
-                ATOMIC_SIZE,
-                elements,
-                #[inline(always)]
-                |mut writer| {
-                    writer.put(operands);
-                    writer.put(sq_sge(result));
-                },
-            )
-        }
+        Ok(Outline {
+            id: request.id,
+            kind: operation.kind,
+            opcode: operation.opcode,
+            flags: (request.flags).with(WqeFlags::INLINE, !matches!(payload, Payload::Sges(_))),
+            length,
+            size: HEADER_ELEMENTS.wrapping_add(elements),
+        })
     }
 
     /// # Safety
     ///
-    /// `payload` writes exactly `elements` elements, which with the header are
-    /// at most `MAX_WQE_ELEMENTS`.
+    /// [`measure`](Self::measure) gave `outline` for `request`, and `room` is the latest, for its size.
     #[inline(always)]
-    unsafe fn stage_data(
-        &mut self,
-        path: Path,
-        request: &SendRequest<'_>,
-        length: u32,
-        elements: usize,
-        payload: impl FnOnce(ElementWriter),
-    ) -> Result<(), PostError> {
-        let SendRequest {
-            id,
-            operation,
-            flags,
-            srq_number,
-            ..
-        } = *request;
-        let size = HEADER_ELEMENTS.wrapping_add(elements as u32);
-        let outline = Outline {
-            id,
-            kind: operation.kind,
-            opcode: operation.opcode,
-            flags,
-            length,
-            size,
-        };
-        // SAFETY: the two header elements and the caller's payload make up `size`.
+    unsafe fn write(&mut self, room: Room, request: &SendRequest<'_>, outline: Outline) {
+        let (operation, simd) = (&request.operation, self.simd);
+        // SAFETY: two elements of header, and then those that `measure` counted for the payload.
         unsafe {
             self.append(
-                path,
+                room,
                 outline,
                 #[inline(always)]
                 |mut writer, mut control| {
                     // Ref: qelr `qelr_prepare_sq_inline_data`.
-                    if elements == 0 {
+                    if outline.size == HEADER_ELEMENTS {
                         control.flags = control.flags.with(WqeFlags::INLINE, false);
                     }
                     writer.put(WqeHeader {
                         immediate_or_key: operation.immediate_or_key.into(),
-                        length: length.into(),
-                        xrc_srq: srq_number.into(),
+                        length: outline.length.into(),
+                        xrc_srq: request.srq_number.into(),
                         control,
                     });
                     // A send's remote is zero, which is what its second element must hold.
@@ -274,9 +185,20 @@ impl<H: Hal> SendQueue<'_, H> {
                         key: operation.remote.key.into(),
                         ..RemoteElement::default()
                     });
-                    payload(writer);
+                    // Ref: qelr `qelr_prepare_sq_atom_data`.
+                    if operation.is_atomic() {
+                        writer.put(AtomicOperands {
+                            compare: operation.compare.into(),
+                            swap_or_add: operation.swap_or_add.into(),
+                        });
+                    }
+                    match request.payload {
+                        Payload::Sges(sges) => each_sge(sges, |sge| writer.put(sq_sge(sge))),
+                        Payload::Inline(bytes) => simd.copy_reversed(bytes, writer.rest()),
+                        Payload::InlinePieces(pieces) => gather_reversed(pieces, writer.rest()),
+                    }
                 },
-            )
+            );
         }
     }
 }

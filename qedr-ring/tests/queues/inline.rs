@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use qedr_ring::{Operation, Payload, SendRequest, Simd};
+use qedr_ring::{Operation, Payload, PostError, SendRequest, Simd};
 
 use crate::roce;
 use crate::support::rig::Rig;
@@ -85,4 +85,33 @@ fn the_vector_copy_gives_the_same_and_reads_only_its_bytes() {
     let has_vectors = cfg!(target_arch = "aarch64");
     assert_eq!(Simd::detect().is_vector(), has_vectors);
     check_every_length_and_alignment(Simd::detect());
+}
+
+#[test]
+fn pieces_give_the_same_as_their_sum_and_read_only_their_bytes() {
+    let (rig, page) = (Rig::new(), GuardedPage::new());
+    let mut sq = rig.sender(&mut rig.cq(1), 4);
+    let lengths = || (0..=17).chain([24, 31, 85]);
+    for (a, b) in lengths().flat_map(|a| lengths().map(move |b| (a, b))) {
+        for c in lengths().chain([256 - a - b]) {
+            let bytes = page.bytes();
+            let pieces = [&bytes[..a], &bytes[page.size - b..], &bytes[..c]];
+            let request = SendRequest::new(0, Operation::send(), Payload::InlinePieces(&pieces));
+            // SAFETY: the request has no buffers.
+            unsafe { sq.queue.stage(&request) }.unwrap();
+            let wqe = Work {
+                inline: Some(pieces.concat()),
+                ..Work::default()
+            }
+            .wqe(0);
+            assert_eq!(sq.ring.read(0, wqe.len()), wqe, "{a}, {b} and {c} bytes");
+            sq.queue.discard();
+        }
+    }
+    let too_long = [&page.bytes()[..200], &page.bytes()[..57]];
+    let request = SendRequest::new(0, Operation::send(), Payload::InlinePieces(&too_long));
+    let (length, limit) = (257, 256);
+    // SAFETY: as above.
+    let refusal = unsafe { sq.queue.stage(&request) };
+    assert_eq!(refusal, Err(PostError::InlineTooLong { length, limit }));
 }

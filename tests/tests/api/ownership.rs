@@ -2,10 +2,11 @@
 
 use std::mem;
 use std::os::unix::fs::FileExt;
+use std::time::Instant;
 
 use qedr_os_linux::{Access, Buffers, Completion, Operation, Remote, Request};
 
-use crate::fixture::{DEPTH, Host, SIZE, is_mapped, join, on_card, on_faulty_card, tags};
+use crate::fixture::{DEPTH, Host, PATIENCE, SIZE, is_mapped, join, on_card, on_faulty_card, tags};
 
 fn ids_and_tags(completions: Vec<Completion>) -> Vec<(u64, Vec<u8>)> {
     completions
@@ -323,5 +324,36 @@ fn a_write_with_an_immediate_leaves_its_receive_empty() {
         let mut completion = host.next();
         assert_eq!((completion.immediate(), completion.length()), (Some(7), 9));
         assert_eq!(completion.take_buffer().unwrap().len(), 0);
+    });
+}
+
+#[test]
+fn a_batch_is_appended_in_order_and_keeps_to_its_limit() {
+    on_card(|mut host| {
+        let (mut near, _far) = host.pair();
+        let target = host.pd.expose(SIZE, Access::REMOTE_WRITE).unwrap();
+        let write = Operation::write(target.remote());
+        let mut requests = near.batch();
+        for tag in 1..=5 {
+            let request = Request::new(tag.into(), write, host.tagged(tag));
+            let request = if tag == 2 {
+                request.unsignaled()
+            } else {
+                request
+            };
+            requests.push(request).unwrap();
+        }
+        requests.publish();
+        let (mut batch, start) = (Vec::new(), Instant::now());
+        while batch.len() < 4 {
+            assert!(start.elapsed() < PATIENCE, "only {batch:?} came");
+            assert_eq!(host.cq.poll_batch(0, &mut batch), Ok(0));
+            let before = batch.len();
+            let count = host.cq.poll_batch(3, &mut batch).unwrap();
+            assert!(count <= 3 && batch.len() == before + count);
+        }
+        assert_eq!(host.cq.poll_batch(usize::MAX, &mut batch), Ok(0));
+        let expected = [(1, vec![1]), (3, vec![2, 3]), (4, vec![4]), (5, vec![5])];
+        assert_eq!(ids_and_tags(batch), expected);
     });
 }

@@ -13,7 +13,7 @@ use qedr_os_linux::raw::{
 };
 use qedr_os_linux::{Operation, Protocol, Request};
 
-use crate::fixture::{DEPTH, PATIENCE, is_mapped, on_card};
+use crate::fixture::{DEPTH, PATIENCE, on_card};
 
 /// Until then the first poller frees slots without atomic operations.
 #[test]
@@ -172,29 +172,24 @@ fn bar_membarrier() {
 }
 
 #[test]
-fn without_membarrier_an_old_cq_is_left_alone_and_a_new_one_works() {
+fn without_membarrier_an_owned_cq_still_changes_over() {
     on_card(|mut host| {
         let (mut near, mut far) = host.pair();
         let buffer = host.tagged(0);
-        let address = buffer.sge().address;
         far.receive(1, buffer).unwrap();
         near.post(host.send(2)).unwrap();
+        while host.next().id() != 2 {}
         thread::scope(|scope| {
             let (context, pd, old) = (&host.context, &host.pd, host.cq.handle());
             scope.spawn(move || {
                 bar_membarrier();
-                let refusal = pd.qp(&old).create().unwrap_err().to_string();
-                assert!(
-                    refusal.contains("membarrier(2): Operation not permitted"),
-                    "{refusal}"
-                );
-                drop(far);
-                assert!(is_mapped(address), "a poll may still come for it");
+                pd.qp(&old).create().unwrap().destroy().unwrap();
                 let new = context.create_cq(DEPTH).unwrap();
                 pd.qp(&new).create().unwrap().destroy().unwrap();
             });
         });
-        // The poller is none the worse, whether or not the message arrived.
-        while host.next().id() != 2 {}
+        far.receive(3, host.tagged(0)).unwrap();
+        near.post(host.send(4)).unwrap();
+        while host.next().id() != 4 {}
     });
 }

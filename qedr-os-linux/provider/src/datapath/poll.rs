@@ -61,7 +61,7 @@ unsafe fn poll_ring(ring: &raw::Cq, limit: usize, mut out: *mut ibv_wc) -> Resul
     ring.poll(
         limit,
         #[inline(always)]
-        |completion| {
+        move |completion| {
             // SAFETY: a poll delivers at most `limit` completions.
             unsafe {
                 out.write(work_completion(&completion, logged_status(&completion)));

@@ -73,7 +73,10 @@ unsafe extern "C" fn start_poll_alone(
             std::hint::cold_path();
             return libc::EINVAL;
         }
-        try_next(public).unwrap_or_else(|| first_poll_fully(public))
+        if Cq::of(public).first.raw.is_empty() {
+            return libc::ENOENT;
+        }
+        first_poll(public)
     }
 }
 
@@ -115,12 +118,12 @@ unsafe extern "C" fn end_poll(public: *mut ibv_cq_ex) {
     }
 }
 
-#[cold]
+/// Apart, so that polling an empty queue saves no registers.
 #[inline(never)]
-unsafe extern "C" fn first_poll_fully(public: *mut ibv_cq_ex) -> c_int {
+unsafe extern "C" fn first_poll(public: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract.
     unsafe {
-        let error = next_poll_fully(public);
+        let error = next_of(public, &Cq::of(public).first.raw);
         if error != 0 {
             // The program will not end this session, and entries may have been passed over.
             end_poll_alone(public);
@@ -142,28 +145,7 @@ unsafe fn make_current(public: *mut ibv_cq_ex, completion: Completion) {
     }
 }
 
-/// # Safety
-///
-/// As for [`make_current`].
-#[inline(always)]
-unsafe fn try_next(public: *mut ibv_cq_ex) -> Option<c_int> {
-    // SAFETY: by the caller's promise.
-    let found = unsafe {
-        Cq::of(public).first.raw.try_poll_one(
-            #[inline(always)]
-            |completion| make_current(public, completion),
-        )
-    };
-    found.map(|count| if count == 0 { libc::ENOENT } else { 0 })
-}
-
 unsafe extern "C" fn next_poll(public: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: the verbs contract.
-    unsafe { try_next(public).unwrap_or_else(|| next_poll_fully(public)) }
-}
-
-#[inline(never)]
-unsafe extern "C" fn next_poll_fully(public: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract.
     unsafe { next_of(public, &Cq::of(public).first.raw) }
 }
@@ -173,8 +155,13 @@ unsafe extern "C" fn next_poll_fully(public: *mut ibv_cq_ex) -> c_int {
 /// As for [`make_current`].
 #[inline(always)]
 unsafe fn next_of(public: *mut ibv_cq_ex, ring: &raw::Cq) -> c_int {
-    // SAFETY: by the caller's promise.
-    match ring.poll_quietly(1, |completion| unsafe { make_current(public, completion) }) {
+    let polled = ring.poll_quietly(
+        1,
+        #[inline(always)]
+        // SAFETY: by the caller's promise.
+        |completion| unsafe { make_current(public, completion) },
+    );
+    match polled {
         Ok(0) => libc::ENOENT,
         Ok(_) => 0,
         Err(fault) => bad_cqe(fault, ring.bad_cqes()),

@@ -39,13 +39,7 @@ impl Target for Sender<'_> {
     #[inline(always)]
     unsafe fn stage(&mut self, wr: *const ibv_send_wr) -> Result<(), Refusal> {
         // SAFETY: by the caller's promise.
-        unsafe {
-            if send_wr::try_stage(&mut self.queue, wr, self.is_xrc) {
-                return Ok(());
-            }
-            std::hint::cold_path();
-            send_wr::stage(&mut self.queue, wr, self.is_xrc)
-        }
+        unsafe { send_wr::stage(&mut self.queue, wr, self.is_xrc) }
     }
 
     #[inline(always)]
@@ -65,10 +59,6 @@ macro_rules! receivers {
                 // SAFETY: by the caller's promise.
                 unsafe {
                     let ibv_recv_wr { wr_id, sg_list, num_sge, .. } = *wr;
-                    if let Some(only) = payload::only_sge(sg_list, num_sge) {
-                        return Ok(<$queue>::stage(self, wr_id, only)?);
-                    }
-                    std::hint::cold_path();
                     Ok(<$queue>::stage(self, wr_id, payload::sges(sg_list, num_sge as usize)?)?)
                 }
             }
@@ -146,14 +136,12 @@ pub unsafe extern "C" fn post_send(
     // SAFETY: the verbs contract. The queue is only used in place.
     unsafe {
         let qp = Qp::of(qp);
-        let sender = qp.raw.send_queue().map(|queue| Sender {
-            queue,
-            is_xrc: qp.is_xrc,
-        });
         // The vendor's provider clears it on success, and programs may rely on that.
         if let Some(bad_wr) = bad_wr.as_mut() {
             *bad_wr = ptr::null_mut();
         }
+        let is_xrc = qp.is_xrc;
+        let sender = qp.raw.send_queue().map(|queue| Sender { queue, is_xrc });
         post_list(sender, wr, bad_wr)
     }
 }

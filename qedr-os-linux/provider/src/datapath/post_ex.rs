@@ -8,6 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::slice;
 
 use qedr_os_linux::raw;
+use qedr_ring::hsi::limits::ROCE_MAX_INLINE;
 use qedr_ring::{Operation, Payload, Protocol, Remote, Sge};
 
 use crate::libibverbs::library::library;
@@ -15,7 +16,7 @@ use crate::libibverbs::sys::*;
 use crate::objects::batch::{Pending, State};
 use crate::objects::object::Private;
 use crate::objects::queues::Qp;
-use crate::translate::payload::{self, Joined};
+use crate::translate::payload::{self, Pieces};
 use crate::translate::refusal::Refusal;
 
 /// The `send_ops_flags` that a queue pair can honour.
@@ -195,59 +196,23 @@ unsafe extern "C" fn set_xrc_srqn(qp: *mut ibv_qp_ex, number: u32) {
 }
 
 unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, key: u32, address: u64, length: u32) {
-    #[cold]
-    #[inline(never)]
-    unsafe extern "C" fn fully(qp: *mut ibv_qp_ex, key: u32, address: u64, length: u32) {
-        // SAFETY: the verbs contract.
-        unsafe {
-            set_sge_list(
-                qp,
-                1,
-                &Sge {
-                    address,
-                    length,
-                    key,
-                },
-            )
-        };
-    }
+    let sge = Sge {
+        address,
+        length,
+        key,
+    };
     // SAFETY: the verbs contract.
-    unsafe {
-        if !state(qp).try_stage(Payload::Sges(&[Sge {
-            address,
-            length,
-            key,
-        }])) {
-            fully(qp, key, address, length);
-        }
-    }
+    unsafe { state(qp).stage(Ok(Payload::Sges(&[sge]))) };
 }
 
 unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge) {
     // SAFETY: the verbs contract.
-    unsafe {
-        let sges = payload::sges(list, count).map(Payload::Sges);
-        if !sges.is_ok_and(|sges| state(qp).try_stage(sges)) {
-            state(qp).stage(sges);
-        }
-    }
+    unsafe { state(qp).stage(payload::sges(list, count).map(Payload::Sges)) };
 }
 
 unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, start: *const u8, length: usize) {
-    #[cold]
-    #[inline(never)]
-    unsafe extern "C" fn fully(qp: *mut ibv_qp_ex, start: *const u8, length: usize) {
-        // SAFETY: the verbs contract.
-        unsafe { state(qp).stage(payload::bytes(start, length).map(Payload::Inline)) };
-    }
     // SAFETY: the verbs contract.
-    unsafe {
-        if !payload::bytes(start, length)
-            .is_ok_and(|bytes| state(qp).try_stage(Payload::Inline(bytes)))
-        {
-            fully(qp, start, length);
-        }
-    }
+    unsafe { state(qp).stage(payload::bytes(start, length).map(Payload::Inline)) };
 }
 
 unsafe extern "C" fn set_inline_data_list(
@@ -257,20 +222,20 @@ unsafe extern "C" fn set_inline_data_list(
 ) {
     /// Far more than it takes to give each inline byte a piece of its own.
     const MAX_PIECES: usize = 4096;
-    let mut joined = Joined::new();
+    let mut room = Pieces::<ROCE_MAX_INLINE>::new();
     // SAFETY: the verbs contract, and a wild count does not become a slice's length.
     unsafe {
-        let bytes = match count {
-            0 => Ok(&[][..]),
-            1..=MAX_PIECES if !list.is_null() => joined.join(
+        let pieces = match count {
+            0 => Ok(Payload::InlinePieces(&[])),
+            1..=MAX_PIECES if !list.is_null() => room.list(
                 slice::from_raw_parts(list, count)
                     .iter()
-                    .map(|piece| (piece.addr, piece.length)),
+                    .map(|piece| payload::bytes(piece.addr, piece.length)),
             ),
             _ => Err(Refusal::Malformed(
                 "buf_list is null, or has more than 4096 pieces",
             )),
         };
-        state(qp).stage(bytes.map(Payload::Inline));
+        state(qp).stage(pieces);
     }
 }

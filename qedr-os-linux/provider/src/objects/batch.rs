@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::ffi::c_uint;
 
 use qedr_os_linux::raw::{Guard, SendQueue};
-use qedr_ring::{Opcode, Operation, Payload, SendRequest};
+use qedr_ring::{Operation, Payload, SendRequest};
 
 use crate::translate::refusal::Refusal;
 use crate::translate::send_wr::request;
@@ -45,51 +45,39 @@ impl State {
         self.refused.get_or_insert((refusal, id));
     }
 
-    /// Stages the pending request if it is the usual kind, and otherwise changes nothing.
+    /// Stages the pending request, or notes why not.
     ///
     /// # Safety
     ///
     /// The program leaves the buffers to the card until the request completes.
     #[inline(always)]
-    pub unsafe fn try_stage(&mut self, payload: Payload<'_>) -> bool {
-        let (Some(queue), Some(pending)) = (&mut self.queue, &self.pending) else {
-            return false;
-        };
-        // Leaving atomics out frees the registers that their operands would take.
-        let staged = matches!(pending.operation.opcode(), Opcode::Send | Opcode::Write | Opcode::Read)
-            // SAFETY: by the caller's promise.
-            && unsafe { queue.try_stage(&pending.request(payload)) };
-        if staged {
-            self.pending = None;
-        }
-        staged
-    }
-
-    /// Stages the pending request, or notes why not.
-    ///
-    /// # Safety
-    ///
-    /// As for [`try_stage`](Self::try_stage).
-    #[inline(never)]
     pub unsafe fn stage(&mut self, payload: Result<Payload<'_>, Refusal>) {
-        let (Some(pending), Some(queue)) = (self.pending.take(), &mut self.queue) else {
+        let (Some(pending), Some(queue)) = (&self.pending, &mut self.queue) else {
+            self.pending = None;
             return self.refuse(Refusal::Malformed("data was set outside a request"), 0);
         };
-        // SAFETY: by the caller's promise.
-        let staged =
-            payload.and_then(|payload| Ok(unsafe { queue.stage(&pending.request(payload)) }?));
+        let staged = match payload {
+            // SAFETY: by the caller's promise.
+            Ok(payload) => unsafe { queue.stage(&pending.request(payload)) }.map_err(Refusal::from),
+            Err(refusal) => Err(refusal),
+        };
         if let Err(refusal) = staged {
             self.refuse(refusal, pending.id);
         }
+        self.pending = None;
     }
 
     /// A request that no setter followed has no data.
     #[inline(always)]
     pub fn close_request(&mut self) {
         if self.pending.is_some() {
-            std::hint::cold_path();
-            // SAFETY: there are no buffers.
-            unsafe { self.stage(Ok(Payload::Sges(&[]))) };
+            self.stage_without_data();
         }
+    }
+
+    #[inline(never)]
+    fn stage_without_data(&mut self) {
+        // SAFETY: there are no buffers.
+        unsafe { self.stage(Ok(Payload::Sges(&[]))) };
     }
 }

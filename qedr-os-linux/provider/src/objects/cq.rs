@@ -146,7 +146,7 @@ impl Cq {
         let new = heap::share(create(depth.max(limit.min(2 * old.raw.depth())))?)?;
         let room = heap::room()?;
         // The program will no longer hold the old ring's queues back to what that can take.
-        let needed = old.raw.most_outstanding()?;
+        let needed = old.raw.most_outstanding();
         old.raw.grow(needed).map_err(|error| {
             let reason = format_args!(
                 "its queues can have {needed} requests outstanding, and must stay on a ring that holds {}",
@@ -159,7 +159,7 @@ impl Cq {
             .next
             .get_or_init(|| Box::write(room, Ring::new(new)))
             .raw;
-        self.first.raw.continue_in(new)?;
+        self.first.raw.continue_in(new);
         Ok(new.depth())
     }
 }

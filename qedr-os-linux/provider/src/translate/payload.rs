@@ -1,11 +1,10 @@
 //! A program's lists of buffers, as slices that the core can take.
 
-use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
-use qedr_ring::PostError;
 use qedr_ring::hsi::limits::{MAX_SGES, ROCE_MAX_INLINE};
+use qedr_ring::{Payload, PostError};
 
 use super::refusal::Refusal;
 use crate::libibverbs::sys::ibv_sge;
@@ -22,20 +21,17 @@ pub unsafe fn sges<'a>(list: *const ibv_sge, count: usize) -> Result<&'a [ibv_sg
         1..=MAX_SGES if !list.is_null() => Ok(unsafe { slice::from_raw_parts(list, count) }),
         0 => Ok(&[]),
         1..=MAX_SGES => Err(Refusal::Malformed("sg_list is null")),
-        _ if count.cast_signed() < 0 => Err(Refusal::Malformed("num_sge is negative")),
-        _ => Err(PostError::TooManySges(count).into()),
+        _ => Err(bad_count(count)),
     }
 }
 
-/// The list, if it has exactly one entry.
-///
-/// # Safety
-///
-/// As for [`sges`].
-#[inline(always)]
-pub unsafe fn only_sge<'a>(list: *const ibv_sge, count: c_int) -> Option<&'a [ibv_sge; 1]> {
-    // SAFETY: by the caller's promise.
-    (count == 1).then(|| unsafe { list.cast::<[ibv_sge; 1]>().as_ref() })?
+/// Why a list cannot have `count` entries, which is past the card's limit.
+#[cold]
+pub fn bad_count(count: usize) -> Refusal {
+    match count.cast_signed() {
+        ..0 => Refusal::Malformed("num_sge is negative"),
+        _ => PostError::TooManySges(count).into(),
+    }
 }
 
 /// One piece of inline data.
@@ -65,49 +61,44 @@ fn too_long(length: usize) -> Refusal {
     .into()
 }
 
-/// Where inline data lies, by an SGE's account.
+/// The inline data that an SGE points to.
+///
+/// # Safety
+///
+/// As for [`bytes`].
 #[inline(always)]
-pub fn piece_of(sge: &ibv_sge) -> (*const u8, usize) {
-    (
-        ptr::with_exposed_provenance(sge.address as usize),
-        sge.length as usize,
-    )
+pub unsafe fn bytes_of<'a>(sge: &ibv_sge) -> Result<&'a [u8], Refusal> {
+    let start = ptr::with_exposed_provenance(sge.address as usize);
+    // SAFETY: by the caller's promise.
+    unsafe { bytes(start, sge.length as usize) }
 }
 
-/// Room to join inline data that comes in several pieces.
-pub struct Joined([MaybeUninit<u8>; ROCE_MAX_INLINE]);
+/// Room for a list of up to `N` pieces of inline data.
+pub struct Pieces<'a, const N: usize>([MaybeUninit<&'a [u8]>; N]);
 
-impl Joined {
+impl<'a, const N: usize> Pieces<'a, N> {
     #[inline(always)]
     pub fn new() -> Self {
-        Self([MaybeUninit::uninit(); ROCE_MAX_INLINE])
+        Self([MaybeUninit::uninit(); N])
     }
 
-    /// Nothing is read unless the pieces together are within the limit.
-    ///
-    /// # Safety
-    ///
-    /// If they are, each is as for [`bytes`].
-    #[inline(never)]
-    pub unsafe fn join(
+    /// Lists those of `pieces` that are not empty.
+    #[inline(always)]
+    pub fn list(
         &mut self,
-        pieces: impl Iterator<Item = (*const u8, usize)> + Clone,
-    ) -> Result<&[u8], Refusal> {
-        let total = pieces
-            .clone()
-            .fold(0usize, |total, (_, length)| total.saturating_add(length));
-        let mut filled = 0;
-        for (start, length) in pieces {
-            let room = self
-                .0
-                .get_mut(filled..total)
-                .and_then(|room| room.get_mut(..length));
-            let room = room.ok_or(too_long(total))?;
-            // SAFETY: by the caller's promise.
-            room.write_copy_of_slice(unsafe { bytes(start, length) }?);
-            filled += length;
+        pieces: impl Iterator<Item = Result<&'a [u8], Refusal>>,
+    ) -> Result<Payload<'_>, Refusal> {
+        let mut count = 0;
+        for piece in pieces {
+            let piece = piece?;
+            if !piece.is_empty() {
+                let place = self.0.get_mut(count).ok_or(too_long(count + 1))?;
+                place.write(piece);
+                count += 1;
+            }
         }
-        // SAFETY: the loop wrote that many bytes.
-        Ok(unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), filled) })
+        // SAFETY: the loop wrote that many.
+        let pieces = unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), count) };
+        Ok(Payload::InlinePieces(pieces))
     }
 }

@@ -3,9 +3,10 @@
 use std::ffi::c_uint;
 
 use qedr_os_linux::raw::SendQueue;
+use qedr_ring::hsi::limits::MAX_SGES;
 use qedr_ring::{Operation, Payload, Remote, SendRequest};
 
-use super::payload::{self, Joined, piece_of};
+use super::payload;
 use super::refusal::Refusal;
 use crate::libibverbs::sys::*;
 
@@ -23,17 +24,87 @@ pub fn request(
         .solicited(flags & IBV_SEND_SOLICITED != 0)
 }
 
-/// Gives `then` the request's operation. Each opcode gets its own copy of `then`,
-/// with the operation's constants folded in.
+/// Stages a request, or says why not.
 ///
 /// # Safety
 ///
-/// `wr` is a request, with the fields that its opcode uses.
+/// `wr` is a request, whose buffers the program leaves to the card until it completes.
 #[inline(always)]
-unsafe fn with_operation<R>(
+pub unsafe fn stage(
+    queue: &mut SendQueue,
     wr: *const ibv_send_wr,
-    then: impl FnOnce(Operation) -> R,
-) -> Option<R> {
+    is_xrc: bool,
+) -> Result<(), Refusal> {
+    // SAFETY: by the caller's promise, and the table has each stager under its own opcode and count.
+    unsafe {
+        let (opcode, count) = ((*wr).opcode, (*wr).num_sge);
+        let row = STAGERS
+            .get(opcode as usize)
+            .ok_or(Refusal::Opcode(opcode))?;
+        let pair = row
+            .get(count as usize)
+            .ok_or_else(|| payload::bad_count(count as usize))?;
+        pair[usize::from((*wr).send_flags & IBV_SEND_INLINE != 0)](queue, wr, is_xrc)
+    }
+}
+
+type Stager = unsafe fn(&mut SendQueue, *const ibv_send_wr, bool) -> Result<(), Refusal>;
+/// By the count of SGEs, and then by the inline flag.
+type Row = [[Stager; 2]; MAX_SGES + 1];
+
+/// The core's builder, compiled for each shape of request. That folds away most of its
+/// work, and however a program mixes shapes, the CPU has one jump to guess for each.
+static STAGERS: [Row; 10] = {
+    const fn pair<const OPCODE: u32, const COUNT: usize>() -> [Stager; 2] {
+        [
+            stage_as::<OPCODE, COUNT, false>,
+            stage_as::<OPCODE, COUNT, true>,
+        ]
+    }
+    macro_rules! rows {
+        ($($opcode:literal)+) => {
+            [$([pair::<$opcode, 0>(), pair::<$opcode, 1>(), pair::<$opcode, 2>(), pair::<$opcode, 3>(), pair::<$opcode, 4>()]),+]
+        };
+    }
+    rows!(0 1 2 3 4 5 6 7 8 9)
+};
+
+/// # Safety
+///
+/// As for [`stage`], and `wr` has this opcode and count of SGEs.
+unsafe fn stage_as<const OPCODE: u32, const COUNT: usize, const INLINE: bool>(
+    queue: &mut SendQueue,
+    wr: *const ibv_send_wr,
+    is_xrc: bool,
+) -> Result<(), Refusal> {
+    let mut pieces: [&[u8]; COUNT] = [&[]; COUNT];
+    // SAFETY: by the caller's promise. Only a request for an XRC queue pair has an SRQ number.
+    unsafe {
+        let operation = operation_of(OPCODE, wr)?;
+        let sges = payload::sges((*wr).sg_list, COUNT)?;
+        // Programs set the inline flag on everything, so a read or an atomic ignores it.
+        let payload = if INLINE && operation.sends_payload() {
+            for (piece, sge) in pieces.iter_mut().zip(sges) {
+                *piece = payload::bytes_of(sge)?;
+            }
+            match &pieces[..] {
+                [whole] => Payload::Inline(whole),
+                pieces => Payload::InlinePieces(pieces),
+            }
+        } else {
+            Payload::Sges(sges)
+        };
+        let srq_number = if is_xrc { (*wr).qp_type } else { 0 };
+        let request = request((*wr).wr_id, (*wr).send_flags, operation, payload);
+        Ok(queue.stage(&request.via_srq(srq_number))?)
+    }
+}
+
+/// # Safety
+///
+/// `wr` is a request, with the fields that `opcode` uses.
+#[inline(always)]
+unsafe fn operation_of(opcode: u32, wr: *const ibv_send_wr) -> Result<Operation, Refusal> {
     // SAFETY: each arm reads only the fields of its opcode.
     unsafe {
         let immediate = || u32::from_be((*wr).imm_data);
@@ -45,113 +116,21 @@ unsafe fn with_operation<R>(
             address: (*wr).wr.atomic.remote_addr,
             key: (*wr).wr.atomic.rkey,
         };
-        Some(match (*wr).opcode {
-            IBV_WR_SEND => then(Operation::send()),
-            IBV_WR_SEND_WITH_IMM => then(Operation::send_with_immediate(immediate())),
+        Ok(match opcode {
+            IBV_WR_SEND => Operation::send(),
+            IBV_WR_SEND_WITH_IMM => Operation::send_with_immediate(immediate()),
             // The key shares a union with the immediate value, but is in the host's byte order.
-            IBV_WR_SEND_WITH_INV => then(Operation::send_with_invalidate((*wr).imm_data)),
-            IBV_WR_RDMA_WRITE => then(Operation::write(remote())),
-            IBV_WR_RDMA_WRITE_WITH_IMM => {
-                then(Operation::write_with_immediate(remote(), immediate()))
+            IBV_WR_SEND_WITH_INV => Operation::send_with_invalidate((*wr).imm_data),
+            IBV_WR_RDMA_WRITE => Operation::write(remote()),
+            IBV_WR_RDMA_WRITE_WITH_IMM => Operation::write_with_immediate(remote(), immediate()),
+            IBV_WR_RDMA_READ => Operation::read(remote()),
+            IBV_WR_ATOMIC_CMP_AND_SWP => {
+                Operation::compare_swap(word(), (*wr).wr.atomic.compare_add, (*wr).wr.atomic.swap)
             }
-            IBV_WR_RDMA_READ => then(Operation::read(remote())),
-            IBV_WR_ATOMIC_CMP_AND_SWP => then(Operation::compare_swap(
-                word(),
-                (*wr).wr.atomic.compare_add,
-                (*wr).wr.atomic.swap,
-            )),
             IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                then(Operation::fetch_add(word(), (*wr).wr.atomic.compare_add))
+                Operation::fetch_add(word(), (*wr).wr.atomic.compare_add)
             }
-            _ => return None,
+            _ => return Err(Refusal::Opcode(opcode)),
         })
-    }
-}
-
-/// Programs set the inline flag on everything, so a read or an atomic ignores it.
-#[inline(always)]
-fn is_inline(flags: c_uint, operation: &Operation) -> bool {
-    flags & IBV_SEND_INLINE != 0 && operation.sends_payload()
-}
-
-/// # Safety
-///
-/// `wr` is a request. Only one for an XRC queue pair has an SRQ number.
-#[inline(always)]
-unsafe fn request_of(
-    wr: *const ibv_send_wr,
-    is_xrc: bool,
-    operation: Operation,
-    payload: Payload<'_>,
-) -> SendRequest<'_> {
-    // SAFETY: by the caller's promise.
-    let (id, flags, srq_number) = unsafe {
-        (
-            (*wr).wr_id,
-            (*wr).send_flags,
-            if is_xrc { (*wr).qp_type } else { 0 },
-        )
-    };
-    request(id, flags, operation, payload).via_srq(srq_number)
-}
-
-/// Stages a request if it is the usual kind: one buffer, and nothing wrong.
-///
-/// # Safety
-///
-/// `wr` is a request, whose buffers the program leaves to the card until it completes.
-#[inline(always)]
-pub unsafe fn try_stage(queue: &mut SendQueue, wr: *const ibv_send_wr, is_xrc: bool) -> bool {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        let Some(only) = payload::only_sge((*wr).sg_list, (*wr).num_sge) else {
-            return false;
-        };
-        let staged = with_operation(
-            wr,
-            #[inline(always)]
-            |operation| {
-                if !is_inline((*wr).send_flags, &operation) {
-                    return queue.try_stage(&request_of(
-                        wr,
-                        is_xrc,
-                        operation,
-                        Payload::Sges(only),
-                    ));
-                }
-                let (start, length) = piece_of(&only[0]);
-                let Ok(bytes) = payload::bytes(start, length) else {
-                    return false;
-                };
-                queue.try_stage(&request_of(wr, is_xrc, operation, Payload::Inline(bytes)))
-            },
-        );
-        staged == Some(true)
-    }
-}
-
-/// Stages any request, or says why not.
-///
-/// # Safety
-///
-/// As for [`try_stage`].
-#[inline(never)]
-pub unsafe fn stage(
-    queue: &mut SendQueue,
-    wr: *const ibv_send_wr,
-    is_xrc: bool,
-) -> Result<(), Refusal> {
-    let mut joined = Joined::new();
-    // SAFETY: by the caller's promise.
-    unsafe {
-        let operation =
-            with_operation(wr, |operation| operation).ok_or(Refusal::Opcode((*wr).opcode))?;
-        let sges = payload::sges((*wr).sg_list, (*wr).num_sge as usize)?;
-        let payload = if is_inline((*wr).send_flags, &operation) {
-            Payload::Inline(joined.join(sges.iter().map(piece_of))?)
-        } else {
-            Payload::Sges(sges)
-        };
-        Ok(queue.stage(&request_of(wr, is_xrc, operation, payload))?)
     }
 }

@@ -1,27 +1,63 @@
-//! What the lock needs of the kernel: a fence that one side pays for, and a way to wait.
+//! What the lock needs of the process: a fence that one side pays for, a say in how
+//! often that is, a name for each thread, and a way to wait.
 
 #[cfg(not(loom))]
-pub(super) use self::kernel::*;
+pub use self::kernel::*;
 #[cfg(loom)]
-pub(super) use self::model::*;
+pub use self::model::*;
 
 #[cfg(not(loom))]
 mod kernel {
-    use std::io;
-    use std::sync::atomic::Ordering::SeqCst;
-    use std::sync::atomic::compiler_fence;
+    use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+    use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence, fence};
+    use std::time::{Duration, Instant};
 
-    fn membarrier(command: libc::c_int) -> io::Result<()> {
+    /// Whether `membarrier(2)` worked the last time.
+    static IS_USABLE: AtomicBool = AtomicBool::new(false);
+    static PROBATION: AtomicU64 = AtomicU64::new(0);
+
+    fn membarrier(command: libc::c_int) -> bool {
         // SAFETY: the call takes no pointers.
-        match unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        let works = unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) } == 0;
+        IS_USABLE.store(works, Relaxed);
+        works
     }
 
-    /// Whether [`heavy`] works. It asks each time, since a filter may be installed at any.
+    /// Whether [`heavy`] is cheap. It asks each time, since a filter may be installed at any.
     pub fn register() -> bool {
-        membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED).is_ok()
+        membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+    }
+
+    #[inline]
+    pub fn has_served_probation(streak: u64) -> bool {
+        streak >= PROBATION.load(Relaxed) && IS_USABLE.load(Relaxed)
+    }
+
+    /// Notes that `streak` was too short a sign that a thread would keep a queue.
+    pub fn lengthen_probation(streak: u64) {
+        PROBATION.fetch_max(streak.saturating_mul(2).saturating_add(1), Relaxed);
+    }
+
+    /// An aligned address that no other live thread has.
+    #[inline(always)]
+    pub fn this_thread() -> usize {
+        let pointer: usize;
+        // SAFETY: each reads the thread pointer where the ABI keeps it, which takes a
+        // shared library one instruction, and not the call that a `thread_local!` would.
+        unsafe {
+            cfg_select! {
+                all(target_arch = "x86_64", not(miri)) => {
+                    std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags, pure));
+                }
+                all(target_arch = "aarch64", not(miri)) => {
+                    std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, readonly, preserves_flags, pure));
+                }
+                _ => {
+                    pointer = libc::__errno_location().addr();
+                }
+            }
+        }
+        pointer
     }
 
     /// A full fence, as far as a thread that calls [`heavy`] can tell.
@@ -30,8 +66,19 @@ mod kernel {
         compiler_fence(SeqCst);
     }
 
-    pub fn heavy() -> io::Result<()> {
-        membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+    /// A filter may have barred the system call since a queue got its owner, and a post cannot
+    /// fail for that. The fence only has to flush the owner's last store, which a CPU does
+    /// by itself within microseconds, and at every interrupt. So then it waits far longer.
+    pub fn heavy() {
+        const PATIENCE: Duration = Duration::from_millis(20);
+        if !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+            fence(SeqCst);
+            let start = Instant::now();
+            while start.elapsed() < PATIENCE {
+                pause(u32::MAX);
+            }
+            fence(SeqCst);
+        }
     }
 
     /// The other thread may have been preempted, so stop spinning after a while.
@@ -59,6 +106,7 @@ mod kernel {
 /// membarrier(2) promises that the two barriers together act as a pair of full fences.
 #[cfg(loom)]
 mod model {
+    use std::sync::atomic::AtomicUsize;
     use std::sync::atomic::Ordering::SeqCst;
 
     pub fn register() -> bool {
@@ -69,9 +117,20 @@ mod model {
         loom::sync::atomic::fence(SeqCst);
     }
 
-    pub fn heavy() -> std::io::Result<()> {
+    pub fn heavy() {
         light();
-        Ok(())
+    }
+
+    pub fn has_served_probation(_streak: u64) -> bool {
+        true
+    }
+
+    pub fn lengthen_probation(_streak: u64) {}
+
+    pub fn this_thread() -> usize {
+        static NEXT: AtomicUsize = AtomicUsize::new(8);
+        loom::thread_local!(static NAME: usize = NEXT.fetch_add(8, SeqCst));
+        NAME.with(|name| *name)
     }
 
     pub fn pause(_tries: u32) {

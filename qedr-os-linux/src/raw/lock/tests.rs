@@ -1,14 +1,16 @@
 use super::*;
 
 fn both_kinds() -> [Threading; 2] {
-    // SAFETY: in each test, only one thread locks a queue that is not shared.
+    // SAFETY: in each test, no two threads lock a queue at once, unless it is shared.
     [Threading::SHARED, unsafe { Threading::single() }]
 }
 
 #[cfg(not(loom))]
-#[test]
-fn visitors_exclude_the_owner_and_each_other() {
-    const VISITS: u64 = 500;
+mod threads {
+    use std::sync::Barrier;
+    use std::thread;
+
+    use super::*;
 
     /// Adds one, slowly enough that a second thread inside would lose the update.
     fn bump(count: &mut u64) {
@@ -17,19 +19,89 @@ fn visitors_exclude_the_owner_and_each_other() {
         *count = seen + 1;
     }
 
-    for threading in both_kinds() {
+    /// A lock that this thread owns, however long other tests have made the probation.
+    fn owned(threading: Threading) -> Lock<u64> {
+        assert!(allow_owners(), "the kernel must allow membarrier(2)");
         let lock = Lock::new(0, threading);
-        let mut own = 0;
-        std::thread::scope(|scope| {
-            let visit = || (0..VISITS).for_each(|_| lock.visit(bump).unwrap());
-            let visitors = [(); 2].map(|()| scope.spawn(visit));
-            while !visitors.iter().all(|visitor| visitor.is_finished()) {
-                bump(&mut lock.lock());
-                own += 1;
-                std::hint::spin_loop();
-            }
+        while lock.owner.load(Relaxed) == NOBODY {
+            drop(lock.lock());
+        }
+        // So that its change-over does not lengthen the probation.
+        lock.streak.store(0, Relaxed);
+        lock
+    }
+
+    fn elsewhere<R: Send>(action: impl FnOnce() -> R + Send) -> R {
+        thread::scope(|scope| scope.spawn(action).join().unwrap())
+    }
+
+    #[test]
+    fn a_busy_owner_loses_nothing_to_users_and_visitors() {
+        const TURNS: u64 = 50;
+        for threading in both_kinds().into_iter().cycle().take(100) {
+            let (lock, start, mut own) = (owned(threading), Barrier::new(3), 0);
+            thread::scope(|scope| {
+                let others = [false, threading.is_shared()].map(|uses| {
+                    let (lock, start) = (&lock, &start);
+                    scope.spawn(move || {
+                        start.wait();
+                        for _ in 0..TURNS {
+                            match uses {
+                                true => bump(&mut lock.lock()),
+                                false => lock.visit(bump),
+                            }
+                        }
+                    })
+                });
+                start.wait();
+                while !others.iter().all(|other| other.is_finished()) {
+                    bump(&mut lock.lock());
+                    own += 1;
+                }
+            });
+            assert_eq!(*lock.lock(), own + 2 * TURNS);
+        }
+    }
+
+    #[test]
+    fn the_owner_is_excluded_by_its_own_guard() {
+        let lock = owned(Threading::SHARED);
+        let guard = lock.lock();
+        assert!(lock.try_lock().is_none());
+        assert!(elsewhere(|| lock.try_lock().is_none()));
+        elsewhere(move || drop(guard));
+        assert!(elsewhere(|| lock.try_lock().is_some()));
+    }
+
+    #[test]
+    fn only_a_second_thread_ends_an_ownership() {
+        let [shared, single] = both_kinds().map(owned);
+        for lock in [&shared, &single] {
+            lock.visit(bump);
+            assert_eq!(lock.owner.load(Relaxed), barrier::this_thread());
+            elsewhere(|| bump(&mut lock.lock()));
+        }
+        assert_eq!(shared.owner.load(Relaxed), EVERYONE);
+        assert_ne!(single.owner.load(Relaxed), EVERYONE, "it changes hands");
+        single.visit(bump);
+        assert_eq!(single.owner.load(Relaxed), EVERYONE);
+
+        let fresh = Lock::new(0, Threading::SHARED);
+        fresh.visit(bump);
+        assert_eq!(fresh.owner.load(Relaxed), NOBODY, "a visit is no claim");
+    }
+
+    #[test]
+    fn a_program_that_hands_over_every_queue_soon_stops_paying() {
+        const USES: u64 = 100;
+        assert!(allow_owners(), "the kernel must allow membarrier(2)");
+        let changed_over = (0..200).filter(|_| {
+            let lock = Lock::new(0, Threading::SHARED);
+            (0..USES).for_each(|_| bump(&mut lock.lock()));
+            elsewhere(|| lock.visit(bump));
+            lock.owner.load(Relaxed) == EVERYONE
         });
-        assert_eq!(*lock.lock(), own + 2 * VISITS);
+        assert!(changed_over.count() as u32 <= USES.ilog2() + 1);
     }
 }
 
@@ -54,31 +126,66 @@ mod interleavings {
 
     const LOCK: Action = |lock| bump(&mut lock.lock());
     const TRY_LOCK: Action = |lock| lock.try_lock().is_some_and(|mut count| bump(&mut count));
-    const VISIT: Action = |lock| lock.visit(bump).unwrap();
+    const VISIT: Action = |lock| lock.visit(bump);
 
-    fn race(threading: Threading, own: &'static [Action], other: Action) {
-        loom::model(move || {
-            let lock = Arc::new(Lock::new(Cell::new(0), threading));
-            let theirs = Arc::clone(&lock);
-            let other = thread::spawn(move || other(&theirs));
-            let counted = own.iter().filter(|action| action(&lock)).count() as u32;
-            let counted = counted + u32::from(other.join().unwrap());
-            assert_eq!(lock.lock().get(), counted);
-        });
+    /// Loses the guard, as `ibv_start_poll` does.
+    const FORGET: Action = |lock| {
+        let mut count = std::mem::ManuallyDrop::new(lock.lock());
+        bump(&mut count);
+        // SAFETY: the guard is never dropped.
+        unsafe { lock.force_unlock() };
+        true
+    };
+
+    /// Each race is run on a new lock, and on one that the first thread already owns.
+    fn race(threading: Threading, own: &'static [Action], others: &'static [Action]) {
+        for earlier in [0, 1] {
+            let mut model = loom::model::Builder::new();
+            model.preemption_bound = Some(if others.len() > 1 { 2 } else { 5 });
+            model.check(move || {
+                let lock = Arc::new(Lock::new(Cell::new(0), threading));
+                (0..earlier).for_each(|_| assert!(LOCK(&lock)));
+                let start = |other: &'static Action| {
+                    let lock = Arc::clone(&lock);
+                    thread::spawn(move || other(&lock))
+                };
+                let others: Vec<_> = others.iter().map(start).collect();
+                let own = own.iter().filter(|action| action(&lock)).count();
+                let others = others.into_iter().map(|other| other.join().unwrap());
+                let counted = earlier + own + others.filter(|&counted| counted).count();
+                assert_eq!(lock.lock().get() as usize, counted);
+            });
+        }
     }
 
     #[test]
     fn two_users_of_a_shared_lock_take_turns() {
-        race(Threading::SHARED, &[LOCK, TRY_LOCK], LOCK);
-        race(Threading::SHARED, &[TRY_LOCK, LOCK], TRY_LOCK);
+        race(Threading::SHARED, &[LOCK, TRY_LOCK], &[LOCK]);
+        race(Threading::SHARED, &[TRY_LOCK, LOCK], &[TRY_LOCK]);
+        race(Threading::SHARED, &[FORGET, LOCK], &[FORGET]);
+    }
+
+    #[test]
+    fn a_third_user_waits_for_an_owner_that_the_second_gave_up_on() {
+        race(Threading::SHARED, &[LOCK], &[TRY_LOCK, LOCK]);
     }
 
     #[test]
     fn a_visitor_takes_turns_with_the_owner_and_with_another() {
         for threading in both_kinds() {
-            race(threading, &[LOCK, TRY_LOCK], VISIT);
-            race(threading, &[TRY_LOCK, LOCK], VISIT);
-            race(threading, &[VISIT, LOCK], VISIT);
+            race(threading, &[LOCK, TRY_LOCK], &[VISIT]);
+            race(threading, &[TRY_LOCK, LOCK], &[VISIT]);
+            race(threading, &[VISIT, LOCK], &[VISIT]);
         }
+    }
+
+    #[test]
+    fn a_single_queue_changes_hands_while_its_old_owner_visits() {
+        let [_, single] = both_kinds();
+        race(
+            single,
+            &[VISIT, VISIT],
+            &[|lock| LOCK(lock) && lock.lock().get() > 0],
+        );
     }
 }

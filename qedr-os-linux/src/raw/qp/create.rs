@@ -333,7 +333,7 @@ impl Created<'_> {
         Ok(Side {
             queue: Lock::new(queue, self.threading),
             seat,
-            shadow,
+            _shadow: shadow,
             _record: record,
         })
     }
@@ -359,7 +359,7 @@ impl Created<'_> {
         Ok(Side {
             queue: Lock::new(queue, self.threading),
             seat,
-            shadow,
+            _shadow: shadow,
             _record: record,
         })
     }
