@@ -104,7 +104,7 @@ impl<B: Bus> Card<B> {
         let Some(qp) = qp else {
             return host.counters.unknown_qp += 1;
         };
-        let back = packet.path_back();
+        let back = Port::path_back(packet);
         if qp
             .connection
             .as_ref()

@@ -3,7 +3,6 @@
 use core::net::{IpAddr, SocketAddr};
 
 use super::{MAX_HEADERS, icrc};
-use crate::Path;
 
 /// The UDP port that RoCEv2 packets go to.
 pub const ROCE_PORT: u16 = 4791;
@@ -46,14 +45,6 @@ impl<'a> Packet<'a> {
             source_port: source.port(),
             ipv4_id: None,
             payload,
-        }
-    }
-
-    /// The path of an answer.
-    pub(crate) fn path_back(&self) -> Path {
-        Path {
-            source: self.destination,
-            destination: self.source,
         }
     }
 

@@ -128,7 +128,7 @@ impl Port {
 
     /// The same for a UD send, which must be for QP 1.
     pub fn accept_datagram(packet: &Packet<'_>, counters: &mut Counters) -> Option<Datagram> {
-        let Some(datagram) = Datagram::parse(packet.path_back(), packet.payload) else {
+        let Some(datagram) = Datagram::parse(Self::path_back(packet), packet.payload) else {
             counters.malformed += 1;
             return None;
         };
@@ -138,6 +138,15 @@ impl Port {
         }
         counters.received.count_datagram(packet.payload.len());
         Some(datagram)
+    }
+
+    /// The path of an answer to a packet.
+    #[inline]
+    pub fn path_back(packet: &Packet<'_>) -> Path {
+        Path {
+            source: packet.destination,
+            destination: packet.source,
+        }
     }
 
     /// When the port next has a packet to pass on.
