@@ -13,7 +13,7 @@ pair:
 
 # rdma-core's test suite, on each provider.
 conformance: all
-	@scripts/need-packages $(VERBS_PACKAGES) python3-pyverbs
+	@scripts/need-packages $(VERBS_PACKAGES) python3-pyverbs iproute2
 	for provider in stock rust; do \
 	    $(RELEASE_DIR)/qedr run --provider $$provider -- \
 	        /usr/bin/python3 tests/conformance/run.py --expect tests/conformance/$$provider.txt || exit; \
