@@ -7,7 +7,7 @@ use qedr_ring::Failure;
 use qedr_ring::hsi::limits::MAX_SGES;
 
 use super::parts::{Joined, Parts};
-use super::{BATCH, CQ_DEPTH, Contender, QpSpec, Receives, Sends};
+use super::{BATCH, CQ_DEPTH, Contender, MAX_LIST, QpSpec, Receives, Sends};
 use crate::card::{Finished, MESSAGE_SIZE};
 use crate::shape::Shape;
 
@@ -59,6 +59,7 @@ pub struct Safe {
     qps: Vec<Qp>,
     pool: Pool,
     joined: Joined,
+    completions: Vec<Completion>,
     /// Ours and the peer's. They differ, as they must for enhanced DPM.
     routes: [Route; 2],
 }
@@ -74,6 +75,7 @@ impl Safe {
                     .unwrap(),
             ),
             joined: Joined::EMPTY,
+            completions: Vec::with_capacity(MAX_LIST as usize),
             routes: [0, 1].map(|index| context.route(Some(index)).unwrap()),
             srq: None,
             qps: Vec::new(),
@@ -95,13 +97,26 @@ impl Safe {
         }
     }
 
-    /// This interface gives one completion at a time, and chooses its own bursts.
     #[inline(always)]
-    fn take(&mut self, total: u32, _at_once: u32, expected: impl Fn(Result<(), Failure>) -> bool) {
-        for _ in 0..total {
-            let completion = self.cq.poll().unwrap().unwrap();
-            assert!(expected(completion.result()));
-            self.pool.put_back(completion);
+    fn take(&mut self, total: u32, at_once: u32, expected: impl Fn(Result<(), Failure>) -> bool) {
+        if at_once == 1 {
+            for _ in 0..total {
+                let completion = self.cq.poll().unwrap().unwrap();
+                assert!(expected(completion.result()));
+                self.pool.put_back(completion);
+            }
+            return;
+        }
+        let mut left = total as usize;
+        while left > 0 {
+            let found = self
+                .cq
+                .poll_batch(left.min(at_once as usize), &mut self.completions);
+            left -= found.ok().filter(|&found| found > 0).unwrap();
+            for completion in self.completions.drain(..) {
+                assert!(expected(completion.result()));
+                self.pool.put_back(completion);
+            }
         }
     }
 }
