@@ -1,5 +1,6 @@
 //! The raw queues of the Rust API, on one thread.
 
+use std::array;
 use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use qedr_ring::hsi::limits::MAX_SGES;
 use qedr_ring::{Failure, Payload, SendRequest, Sge};
 use qedr_uverbs_abi::{ModifyQp, qp_attr, qp_state};
 
-use super::parts::{Joined, Parts};
+use super::parts::Parts;
 use super::{CQ_DEPTH, Contender, QpSpec, Receives, Sends};
 use crate::card::{Finished, MESSAGE_SIZE};
 use crate::shape::Shape;
@@ -28,7 +29,6 @@ pub struct Native {
     srq: Option<Arc<raw::Srq>>,
     cq: Arc<raw::Cq>,
     context: Context,
-    joined: Joined,
 }
 
 fn options() -> Options<'static> {
@@ -54,7 +54,6 @@ impl Native {
             srq: None,
             cq,
             context,
-            joined: Joined::EMPTY,
         }
     }
 
@@ -98,26 +97,29 @@ impl Native {
 }
 
 /// Makes requests from shapes.
-struct Stager<'a> {
+struct Stager {
     parts: Parts,
-    sges: &'a [Sge; MAX_SGES],
-    joined: &'a mut Joined,
+    sges: &'static [Sge; MAX_SGES],
 }
 
-impl<'a> Stager<'a> {
+impl Stager {
     #[inline(always)]
-    fn new(joined: &'a mut Joined) -> Self {
+    fn new() -> Self {
         Self {
             parts: Parts::new(),
             sges: black_box(&[SGE; MAX_SGES]),
-            joined,
         }
     }
 
     #[inline(always)]
-    fn stage(&mut self, queue: &mut SendQueue, id: u64, shape: Shape, signaled: bool) {
+    fn stage(&self, queue: &mut SendQueue, id: u64, shape: Shape, signaled: bool) {
+        let pieces: [&[u8]; MAX_SGES];
         let payload = match shape.inline {
-            true => Payload::Inline(self.parts.inline_bytes(shape, self.joined)),
+            true if shape.pieces == 1 => Payload::Inline(self.parts.piece(shape, 0)),
+            true => {
+                pieces = array::from_fn(|index| self.parts.piece(shape, index));
+                Payload::InlinePieces(&pieces[..shape.pieces.into()])
+            }
             false => Payload::Sges(&self.sges[..shape.pieces.into()]),
         };
         let request = SendRequest::new(id, self.parts.operation(shape), payload)
@@ -178,7 +180,7 @@ impl Contender for Native {
         shape.as_constant(
             #[inline(always)]
             move |shape| {
-                let mut stager = Stager::new(&mut self.joined);
+                let stager = Stager::new();
                 for qp in &mut self.qps[qps] {
                     // SAFETY: the queue is only used in place.
                     let queue = unsafe { qp.queues_mut() }.0.unwrap();
@@ -194,7 +196,7 @@ impl Contender for Native {
     }
 
     fn post_mix(&mut self, shapes: &[Shape], list: u32) {
-        let mut stager = Stager::new(&mut self.joined);
+        let stager = Stager::new();
         // SAFETY: the queue is only used in place.
         let queue = unsafe { self.qps[0].queues_mut() }.0.unwrap();
         for shapes in shapes.chunks(list as usize) {
@@ -227,7 +229,7 @@ impl Contender for Native {
     }
 
     fn serve(&mut self, turns: u32) {
-        let mut stager = Stager::new(&mut self.joined);
+        let stager = Stager::new();
         // SAFETY: the queues are only used in place.
         let (Some(sends), Some(receives)) = (unsafe { self.qps[0].queues_mut() }) else {
             panic!("a server needs both queues");

@@ -10,21 +10,12 @@ use qedr_ring::{Operation, Remote};
 
 use crate::shape::{Opcode, PIECE_STRIDE, Shape};
 
-const PAYLOAD_SIZE: usize = MAX_SGES * PIECE_STRIDE;
+pub const PAYLOAD_SIZE: usize = MAX_SGES * PIECE_STRIDE;
 static PAYLOAD: [u8; PAYLOAD_SIZE] = [0; PAYLOAD_SIZE];
 const REMOTE: Remote = Remote {
     address: 0x1000,
     key: 0x100,
 };
-
-/// Where inline pieces become the one slice that the Rust APIs take. It is aligned
-/// so that no contender's figure depends on where it happens to lie.
-#[repr(align(256))]
-pub struct Joined([u8; PAYLOAD_SIZE]);
-
-impl Joined {
-    pub const EMPTY: Self = Self([0; _]);
-}
 
 #[derive(Clone, Copy)]
 pub struct Parts {
@@ -65,16 +56,7 @@ impl Parts {
     }
 
     #[inline(always)]
-    pub fn inline_bytes(self, shape: Shape, Joined(joined): &mut Joined) -> &[u8] {
-        if shape.pieces == 1 {
-            return &self.payload[..shape.lengths[0].into()];
-        }
-        let mut end = 0;
-        for index in 0..shape.pieces.into() {
-            let piece = &self.payload[index * PIECE_STRIDE..][..shape.lengths[index].into()];
-            joined[end..][..piece.len()].copy_from_slice(piece);
-            end += piece.len();
-        }
-        &joined[..end]
+    pub fn piece(self, shape: Shape, index: usize) -> &'static [u8] {
+        &self.payload[index * PIECE_STRIDE..][..shape.lengths[index].into()]
     }
 }

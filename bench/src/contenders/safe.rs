@@ -6,10 +6,31 @@ use qedr_os_linux::{Buffer, Buffers, Completion, Cq, Device, Pd, Qp, Request, Ro
 use qedr_ring::Failure;
 use qedr_ring::hsi::limits::MAX_SGES;
 
-use super::parts::{Joined, Parts};
+use super::parts::{PAYLOAD_SIZE, Parts};
 use super::{BATCH, CQ_DEPTH, Contender, MAX_LIST, QpSpec, Receives, Sends};
 use crate::card::{Finished, MESSAGE_SIZE};
 use crate::shape::Shape;
+
+/// Where inline pieces become the one slice that this API takes. It is aligned
+/// so that the figures do not depend on where it happens to lie.
+#[repr(align(256))]
+struct Joined([u8; PAYLOAD_SIZE]);
+
+impl Joined {
+    #[inline(always)]
+    fn join(&mut self, shape: Shape, parts: Parts) -> &[u8] {
+        if shape.pieces == 1 {
+            return parts.piece(shape, 0);
+        }
+        let mut end = 0;
+        for index in 0..shape.pieces.into() {
+            let piece = parts.piece(shape, index);
+            self.0[end..][..piece.len()].copy_from_slice(piece);
+            end += piece.len();
+        }
+        &self.0[..end]
+    }
+}
 
 struct Pool(Vec<Buffer>);
 
@@ -40,7 +61,7 @@ impl Pool {
     ) -> Request<'a> {
         let operation = parts.operation(shape);
         let request = match shape.inline {
-            true => Request::inline(id, operation, parts.inline_bytes(shape, joined)),
+            true => Request::inline(id, operation, joined.join(shape, parts)),
             false => Request::new(id, operation, self.take(shape.pieces)),
         }
         .via_srq(parts.srq_number(shape));
@@ -74,7 +95,7 @@ impl Safe {
                 pd.buffers(BATCH as usize * MAX_SGES, MESSAGE_SIZE as usize)
                     .unwrap(),
             ),
-            joined: Joined::EMPTY,
+            joined: Joined([0; _]),
             completions: Vec::with_capacity(MAX_LIST as usize),
             routes: [0, 1].map(|index| context.route(Some(index)).unwrap()),
             srq: None,
