@@ -7,3 +7,9 @@ model-simulation:
 .PHONY: model-speed
 model-speed:
 	$(CARGO) run --release -p qedr-model --example speed
+
+# Measures perftest between two `qedr run`s, beside bare UDP.
+.PHONY: run-speed
+run-speed: all
+	@scripts/need-packages $(VERBS_PACKAGES) perftest qperf
+	scripts/run-speed $(RELEASE_DIR)/qedr

@@ -41,6 +41,15 @@ pub trait Bus {
     /// Fills `buffer` from memory.
     fn read(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), BusError>;
 
+    /// Fills `buffer` from a work queue, or from a buffer that a request sends.
+    ///
+    /// A driver leaves these alone once it has announced them. So where an access is costly, a bus
+    /// may answer from a copy, if that is newer than the last doorbell, packet, load and write.
+    #[inline]
+    fn read_posted(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), BusError> {
+        self.read(address, buffer)
+    }
+
     /// Copies `data` to memory.
     fn write(&mut self, address: u64, data: &[u8]) -> Result<(), BusError>;
 

@@ -119,10 +119,12 @@ impl Kernel {
         let doorbells = self.card.bus_mut().records.take_batch();
         let was_due = self.time_to_deadline().is_some_and(|left| left.is_zero());
         let active = received || was_due || !doorbells.is_empty();
+        self.card.bus_mut().read_ahead.start();
         doorbells
             .into_iter()
             .for_each(|doorbell| self.card.doorbell(doorbell));
         self.step();
+        self.card.bus_mut().read_ahead.stop();
 
         let nap = if active {
             self.last_activity = Instant::now();

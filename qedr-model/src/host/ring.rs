@@ -87,7 +87,7 @@ impl RingMemory {
             let room = (PAGE - offset % PAGE) as usize;
             let (part, rest) = buffer.split_at_mut(room.min(buffer.len()));
             let address = self.locate(bus, offset)?;
-            bus.read(address, part)?;
+            bus.read_posted(address, part)?;
             (offset, buffer) = (self.advance(offset, part.len()), rest);
         }
         Ok(())

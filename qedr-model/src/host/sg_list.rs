@@ -90,7 +90,7 @@ impl Regions {
     ) -> Result<(), MemoryError> {
         list.for_each_piece(offset, buffer.len(), |key, address, part| {
             let span = self.resolve(domain, key, address, part.len() as u64, Access::NONE)?;
-            span.read(bus, &mut buffer[part])
+            span.read_posted(bus, &mut buffer[part])
         })
     }
 

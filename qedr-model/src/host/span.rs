@@ -86,6 +86,13 @@ impl Span {
     }
 
     #[inline]
+    pub fn read_posted(self, bus: &mut impl Bus, buffer: &mut [u8]) -> Result<(), MemoryError> {
+        self.for_each_run(bus, buffer.len(), |bus, at, part| {
+            bus.read_posted(at, &mut buffer[part])
+        })
+    }
+
+    #[inline]
     pub fn write(self, bus: &mut impl Bus, data: &[u8]) -> Result<(), MemoryError> {
         self.for_each_run(bus, data.len(), |bus, at, part| bus.write(at, &data[part]))
     }

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use slab::Slab;
 
 use super::Records;
+use super::read_ahead::ReadAhead;
 
 /// A bus address is a virtual address, with its space's number above these bits.
 const VIRTUAL_BITS: u32 = 48;
@@ -35,6 +36,7 @@ impl Space {
 pub struct Host {
     spaces: Slab<File>,
     pub records: Records,
+    pub read_ahead: ReadAhead,
 }
 
 impl Host {
@@ -42,6 +44,7 @@ impl Host {
         Ok(Self {
             spaces: Slab::new(),
             records: Records::new()?,
+            read_ahead: ReadAhead::default(),
         })
     }
 
@@ -55,28 +58,37 @@ impl Host {
     pub fn detach(&mut self, space: Space) {
         self.spaces.remove(space.0.into());
     }
+}
 
-    fn locate(&self, address: u64) -> Result<(&File, u64), BusError> {
-        let memory = self
-            .spaces
-            .get((address >> VIRTUAL_BITS) as usize)
-            .ok_or(BusError)?;
-        Ok((memory, address % VIRTUAL_LIMIT))
-    }
+fn locate(spaces: &Slab<File>, address: u64) -> Result<(&File, u64), BusError> {
+    let memory = spaces.get((address >> VIRTUAL_BITS) as usize);
+    Ok((memory.ok_or(BusError)?, address % VIRTUAL_LIMIT))
+}
+
+fn read(spaces: &Slab<File>, address: u64, buffer: &mut [u8]) -> Result<(), BusError> {
+    let (memory, address) = locate(spaces, address)?;
+    memory.read_exact_at(buffer, address).map_err(|_| BusError)
 }
 
 impl Bus for Host {
     fn read(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), BusError> {
-        let (memory, address) = self.locate(address)?;
-        memory.read_exact_at(buffer, address).map_err(|_| BusError)
+        read(&self.spaces, address, buffer)
+    }
+
+    fn read_posted(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), BusError> {
+        let fetch = |address, buffer: &mut [u8]| read(&self.spaces, address, buffer);
+        self.read_ahead.read(address, buffer, fetch)
     }
 
     fn write(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
-        let (memory, address) = self.locate(address)?;
+        // Any address may be another name for a page that has been copied.
+        self.read_ahead.forget();
+        let (memory, address) = locate(&self.spaces, address)?;
         memory.write_all_at(data, address).map_err(|_| BusError)
     }
 
     fn load(&mut self, address: u64) -> Result<[u8; 4], BusError> {
+        self.read_ahead.forget();
         let mut word = [0; 4];
         self.read(address, &mut word)?;
         fence(Ordering::Acquire);
@@ -89,6 +101,33 @@ impl Bus for Host {
     }
 
     fn late_doorbell(&mut self, queue: Queue) -> Option<Doorbell> {
+        self.read_ahead.forget();
         self.records.take(queue)
+    }
+}
+
+#[test]
+fn a_write_a_load_or_a_late_doorbell_outdates_what_was_read_ahead() {
+    let memory = tempfile::tempfile().unwrap();
+    memory.set_len(4096).unwrap();
+    let mut host = Host::new().unwrap();
+    let space = host.attach(memory.try_clone().unwrap()).unwrap();
+    let base = space.bus_address(0, 4096).unwrap();
+    let read = |host: &mut Host| {
+        let mut byte = [0];
+        host.read_posted(base, &mut byte).map(|()| byte[0])
+    };
+    let news: [&dyn Fn(&mut Host); 3] = [
+        &|host| host.write(base + 2048, &[0]).unwrap(),
+        &|host| _ = host.load(base + 2048).unwrap(),
+        &|host| _ = host.late_doorbell(Queue::Completion(qedr_model::CqId(0))),
+    ];
+    host.read_ahead.start();
+    for (old, learn) in (0..).zip(news) {
+        assert_eq!(read(&mut host), Ok(old));
+        memory.write_all_at(&[old + 1], 0).unwrap();
+        assert_eq!(read(&mut host), Ok(old));
+        learn(&mut host);
+        assert_eq!(read(&mut host), Ok(old + 1));
     }
 }

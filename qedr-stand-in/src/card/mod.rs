@@ -2,8 +2,10 @@
 
 mod host;
 mod port;
+mod read_ahead;
 mod records;
 mod sockets;
+mod trains;
 
 pub use host::{Host, Space};
 pub use port::{Port, gid, mtu_bytes, mtu_code};

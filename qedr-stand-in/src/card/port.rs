@@ -129,10 +129,12 @@ impl AsFd for Port {
 impl Wire for Port {
     fn send(&mut self, packet: &Packet<'_>) {
         self.capture.record(packet);
-        let peer = packet.destination;
+        self.sockets.send(packet.payload, packet.destination);
+    }
+
+    fn flush(&mut self) {
         // The transport deals with a packet that cannot be sent as with any that is lost.
-        if let Err(error) = self.sockets.send(packet.payload, peer)
-            && error.kind() != io::ErrorKind::WouldBlock
+        if let Err((peer, error)) = self.sockets.flush()
             && !std::mem::replace(&mut self.has_warned, true)
         {
             let address = self.address;

@@ -15,6 +15,8 @@ use qedr_model::{MAX_PACKET, ROCE_PORT};
 use rustix::event::{Timespec, epoll};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
+use super::trains::{self, Arrivals, Train};
+
 /// What a packet of the send window needs of a socket's buffer.
 ///
 /// A buffer must hold two windows: the peer's requests, and its responses to our reads. A packet of
@@ -35,6 +37,11 @@ pub struct Sockets {
     /// Reports those that have packets, by index.
     readable: OwnedFd,
     buffer_size: usize,
+    /// The packets that wait for a flush, if the kernel takes trains.
+    train: Option<Train>,
+    arrivals: Arrivals,
+    /// The first peer that could not be sent to since the last flush, and why.
+    failure: Option<(IpAddr, io::Error)>,
 }
 
 impl Sockets {
@@ -50,6 +57,9 @@ impl Sockets {
             peers: HashSet::new(),
             readable: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             buffer_size,
+            train: Train::new(&first),
+            arrivals: Arrivals::new(),
+            failure: None,
         };
         sockets.add(first).map(|()| sockets)
     }
@@ -60,6 +70,7 @@ impl Sockets {
         if socket.local_addr()?.is_ipv6() {
             accept_zero_checksums(&socket)?;
         }
+        trains::welcome(&socket);
         let index = epoll::EventData::new_u64(self.all.len() as u64);
         epoll::add(&self.readable, &socket, index, epoll::EventFlags::IN)?;
         self.all.push(socket);
@@ -102,26 +113,46 @@ impl Sockets {
         Ok(socket.into())
     }
 
-    pub fn send(&self, payload: &[u8], peer: IpAddr) -> io::Result<()> {
-        self.all[0].send_to(payload, (peer, ROCE_PORT)).map(drop)
+    /// Sends a packet, at the latest in the next [`flush`](Self::flush).
+    pub fn send(&mut self, payload: &[u8], peer: IpAddr) {
+        let (socket, to) = (&self.all[0], SocketAddr::new(peer, ROCE_PORT));
+        let mut note = |to: SocketAddr, error| {
+            self.failure.get_or_insert((to.ip(), error));
+        };
+        match &mut self.train {
+            Some(train) if peer.is_loopback() => train.add(socket, payload, to, note),
+            _ => trains::send_alone(socket, payload, to, &mut note),
+        }
+    }
+
+    /// Sends the packets that wait. A failure names the peer. A full buffer is none.
+    pub fn flush(&mut self) -> Result<(), (IpAddr, io::Error)> {
+        if let Some(train) = &mut self.train {
+            train.send(&self.all[0], |to, error| {
+                self.failure.get_or_insert((to.ip(), error));
+            });
+        }
+        self.failure.take().map_or(Ok(()), Err)
     }
 
     /// Hands over a batch of the datagrams that have arrived.
-    pub fn receive(&self, mut deliver: impl FnMut(SocketAddr, &[u8])) {
+    pub fn receive(&mut self, mut deliver: impl FnMut(SocketAddr, &[u8])) {
         let mut room = [MaybeUninit::uninit(); BATCH];
         let now = Some(&Timespec::default());
         let Ok((events, _)) = epoll::wait(&self.readable, &mut room, now) else {
             return;
         };
-        // The extra byte lets the card see that a packet is too long.
-        let mut buffer = [0; MAX_PACKET + 1];
         for event in events {
             let socket = &self.all[event.data.u64() as usize];
-            for _ in 0..BATCH {
-                let Ok((len, source)) = socket.recv_from(&mut buffer) else {
-                    break;
-                };
-                deliver(source, &buffer[..len]);
+            let mut count = 0;
+            while count < BATCH
+                && let Some((source, packets)) = self.arrivals.receive(socket)
+            {
+                for packet in packets {
+                    // The extra byte lets the card see that a packet is too long.
+                    deliver(source, &packet[..packet.len().min(MAX_PACKET + 1)]);
+                    count += 1;
+                }
             }
         }
     }
