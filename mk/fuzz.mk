@@ -32,6 +32,7 @@ fuzz:
 fuzz-check:
 	@scripts/need-packages g++
 	$(CARGO) build --quiet --manifest-path fuzz/Cargo.toml --target-dir $(BUILD_DIR)/fuzz-check
+	@touch $(BUILD_DIR)/fuzz-check/empty
 	@set -e; for target in $$(sed -n '/^\[\[bin]]/,/^$$/s/^name = "\(.*\)"/\1/p' fuzz/Cargo.toml); do \
-		$(BUILD_DIR)/fuzz-check/debug/$$target /dev/null $$(git ls-files fuzz/corpus/$$target); \
+		$(BUILD_DIR)/fuzz-check/debug/$$target $(BUILD_DIR)/fuzz-check/empty $$(git ls-files fuzz/corpus/$$target); \
 	done
