@@ -1,4 +1,5 @@
-# The tests of the core and of the bare-metal driver, under qemu-user. s390x is big-endian.
+# The tests of the core, the bare-metal driver and the connection manager, under qemu-user.
+# s390x is big-endian.
 CROSS_CPUS ?= s390x aarch64
 
 .PHONY: cross
@@ -8,5 +9,5 @@ cross:
 	@scripts/need-targets $(CROSS_CPUS:%=%-unknown-linux-gnu)
 	for cpu in $(CROSS_CPUS); do \
 	    scripts/cross $$cpu-unknown-linux-gnu $(CARGO) test --quiet --tests \
-	        -p qedr-hsi -p qedr-ring -p qedr-os-bare -p qedr-testbed || exit; \
+	        -p qedr-hsi -p qedr-ring -p qedr-os-bare -p qedr-testbed -p qedr-cm -- --skip tshark || exit; \
 	done

@@ -7,6 +7,7 @@ FUZZ_TOOLCHAIN ?= nightly
 # The targets to run, by name or as these groups in FUZZ_CRATES. The default is all of them.
 FUZZ_TARGETS ?= $(foreach group,$(FUZZ_CRATES:%/=%),$(or $($(group)),$(error No group of targets is named $(group))))
 fuzz/cli := decode
+fuzz/cm := cm
 fuzz/model := packets wqes
 fuzz/ring := cqe_bytes cqe_sweeps cqe_wraps sequences
 fuzz/bare := bare keys

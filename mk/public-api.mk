@@ -1,7 +1,7 @@
 # The public API. What was released must keep working, and api/ shows each addition for review.
 # Each release's commit, oldest first.
 RELEASED_COMMITS := f396cb8
-LISTED_CRATES := qedr-hsi qedr-ring qedr-uverbs-abi qedr-os-linux qedr-os-bare qedr-model qedr-testbed
+LISTED_CRATES := qedr-hsi qedr-ring qedr-uverbs-abi qedr-os-linux qedr-os-bare qedr-cm qedr-model qedr-testbed
 LISTING_DIR = $(BUILD_DIR)/listing
 
 .PHONY: api-compatible api-check api-update api-listing
