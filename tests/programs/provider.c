@@ -387,6 +387,40 @@ static void arms_are_kept(void)
 	}
 }
 
+static void *acknowledge_late(void *has_begun)
+{
+	usleep(800000);
+	atomic_store((atomic_bool *)has_begun, true);
+	ibv_ack_cq_events(host.cq, 1);
+	return NULL;
+}
+
+static void destroy_waits_for_an_earlier_event(void)
+{
+	struct ibv_qp *qp = looped(create_rc(&host, NULL));
+	atomic_bool has_begun = false;
+	pthread_t thread;
+
+	CHECK(!ibv_req_notify_cq(host.cq, 0));
+	post_write(qp, 1);
+	CHECK(!ibv_get_cq_event(host.channel, &(struct ibv_cq *){ 0 }, &(void *){ 0 }) && !ibv_destroy_qp(qp));
+	CHECK(!pthread_create(&thread, NULL, acknowledge_late, &has_begun));
+	CHECK(!ibv_destroy_cq(host.cq) && has_begun && !pthread_join(thread, NULL));
+}
+
+static void destroy_outlasts_the_event_of_a_flush(void)
+{
+	struct ibv_qp *qp = looped(create_rc(&host, NULL));
+	struct ibv_recv_wr receive = { 0 }, *blamed;
+
+	CHECK(!ibv_post_recv(qp, &receive, &blamed) && !ibv_req_notify_cq(host.cq, 0) && !ibv_destroy_qp(qp));
+	CHECK(!ibv_get_cq_event(host.channel, &(struct ibv_cq *){ 0 }, &(void *){ 0 }) && !ibv_destroy_cq(host.cq));
+	/* What a thread that was only slow would go on to do. */
+	CHECK(!ibv_req_notify_cq(host.cq, 0) && !ibv_poll_cq(host.cq, 1, &(struct ibv_wc){ 0 }));
+	ibv_ack_cq_events(host.cq, 1);
+	CHECK(!ibv_destroy_comp_channel(host.channel));
+}
+
 static struct ibv_qp *create_deep(uint32_t depth)
 {
 	struct ibv_qp_init_attr attr = { NULL, host.cq, host.cq, NULL, { depth, 1, 1, 1, 0 }, IBV_QPT_RC, 0 };
@@ -535,7 +569,8 @@ int main(int argc, char **argv)
 		CASE(batches_roll_back), CASE(inside_a_session), CASE(thread_domain), CASE(closed_with_objects),
 		CASE(fork_safety), CASE(wrong_handles), CASE(stale_cqes_make_room), CASE(arms_are_kept),
 		CASE(pending_cancellation), CASE(cq_grows_only_if_its_queues_fit), CASE(grown_cq_is_armed_and_polled_as_one),
-		CASE(cq_grows_under_a_poller), CASE(address_handles),
+		CASE(cq_grows_under_a_poller), CASE(address_handles), CASE(destroy_waits_for_an_earlier_event),
+		CASE(destroy_outlasts_the_event_of_a_flush),
 	};
 
 	CHECK(argc == 2 && !ibv_fork_init());

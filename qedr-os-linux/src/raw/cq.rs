@@ -51,6 +51,7 @@ pub struct Cq {
     watch: CqWatch,
     /// Events are often read on a thread of their own, even for a queue that has no lock.
     event_arrived: AtomicBool,
+    pub(super) events_since_destroy: AtomicU32,
     has_channel: bool,
     /// Written under the lock.
     has_successor: AtomicBool,
@@ -133,6 +134,7 @@ impl Cq {
             kernel,
             watch: CqWatch::new(&queue),
             event_arrived: AtomicBool::new(false),
+            events_since_destroy: AtomicU32::new(0),
             has_successor: AtomicBool::new(false),
             has_channel: events.channel.is_some(),
             depth: AtomicU32::new(queue.depth()),
@@ -249,6 +251,10 @@ impl Cq {
 
     /// As [`qedr_ring::CompletionQueue::arm`], for an event on the channel.
     pub fn arm(&self, on: Arm) {
+        // Its doorbell may be another queue's by now.
+        if !self.kernel.is_alive() {
+            return;
+        }
         self.with(|queue| {
             // With no channel, no event would ever end a wider arm.
             if !self.has_channel {
@@ -261,6 +267,13 @@ impl Cq {
     /// Notes that an event was read from the channel.
     pub fn event_arrived(&self) {
         self.event_arrived.store(true, Relaxed);
+        self.events_since_destroy.fetch_add(1, Relaxed);
+    }
+
+    /// The events that were read since one of its queues last began to be destroyed.
+    #[doc(hidden)]
+    pub fn events_since_destroy(&self) -> u32 {
+        self.events_since_destroy.load(Relaxed)
     }
 
     /// Destroys the queue in the kernel, as dropping it would, and returns how

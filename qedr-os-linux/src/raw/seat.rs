@@ -66,6 +66,9 @@ impl Seat {
         seats: impl Iterator<Item = &'a Self> + Clone,
         destroy: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
+        for seat in seats.clone() {
+            seat.cq.events_since_destroy.store(0, Relaxed);
+        }
         let mute = |seat: &Self, on| seat.visit(operation, |queue, id| queue.mute(id, on));
         let outcome = (seats.clone())
             .try_for_each(|seat| mute(seat, true))

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::ptr;
+use std::time::{Duration, Instant};
 
 use qedr_os_linux::raw::{self, CqOptions, Threading};
 use qedr_os_linux::{Error, Result};
@@ -175,19 +176,60 @@ pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq_ex) -> c_int {
             completion_events = completion_events.wrapping_add(events.comp_events_reported);
             async_events = async_events.wrapping_add(events.async_events_reported);
         }
-        for (acknowledged, reported) in [
-            (&raw const (*cq).comp_events_completed, completion_events),
-            (&raw const (*cq).async_events_completed, async_events),
-        ] {
-            await_acknowledgements(
-                &raw mut (*cq).mutex,
-                &raw mut (*cq).cond,
-                acknowledged,
-                reported,
+        await_acknowledgements(
+            &raw mut (*cq).mutex,
+            &raw mut (*cq).cond,
+            &raw const (*cq).async_events_completed,
+            async_events,
+        );
+        log!(Verbose, Cq, "destroyed CQ {}", (*cq).handle);
+        if await_completion_events(cq, completion_events) {
+            Cq::free(cq);
+        } else {
+            // A thread that is only slow may yet arm, poll or acknowledge it.
+            log!(
+                Error,
+                Cq,
+                "leaking CQ {}, since its last event was never acknowledged",
+                (*cq).handle
             );
         }
-        log!(Verbose, Cq, "destroyed CQ {}", (*cq).handle);
-        Cq::free(cq);
         Ok(())
     })
+}
+
+/// Waits until the program has acknowledged the `reported` events, and says whether it has.
+///
+/// Destroying a queue pair flushes it, which on this card alone raises an event. Gloo's thread
+/// reads that after the last acknowledgement. So the wait for such events has an end.
+///
+/// # Safety
+///
+/// `cq` is live.
+unsafe fn await_completion_events(cq: *mut ibv_cq_ex, reported: u32) -> bool {
+    /// A few CQEs flush a queue pair, and the program may arm between them.
+    const MOST_FROM_A_FLUSH: u32 = 4;
+    const PATIENCE: Duration = Duration::from_millis(500);
+    // SAFETY: by the caller's promise.
+    let queue = unsafe { Cq::of(cq) };
+    let mut since = Instant::now();
+    loop {
+        // SAFETY: libibverbs changes the count under this mutex.
+        let missing = unsafe {
+            libc::pthread_mutex_lock(&raw mut (*cq).mutex);
+            let acknowledged = (*cq).comp_events_completed;
+            libc::pthread_mutex_unlock(&raw mut (*cq).mutex);
+            reported.wrapping_sub(acknowledged)
+        };
+        if missing.cast_signed() <= 0 {
+            return true;
+        }
+        let late = queue.rings().map(raw::Cq::events_since_destroy).min();
+        if missing > late.unwrap_or(0).min(MOST_FROM_A_FLUSH) {
+            since = Instant::now();
+        } else if since.elapsed() > PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
