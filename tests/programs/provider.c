@@ -64,6 +64,7 @@ static void refused_sends(void)
 		{ { .opcode = 0x55 }, EINVAL },
 		{ { .opcode = IBV_WR_BIND_MW }, EOPNOTSUPP },
 		{ { .opcode = IBV_WR_LOCAL_INV }, EOPNOTSUPP },
+		{ { .opcode = IBV_WR_LOCAL_INV, .num_sge = 5 }, EOPNOTSUPP },
 		{ { .opcode = IBV_WR_SEND, .sg_list = five, .num_sge = 5 }, EINVAL },
 		{ { .opcode = IBV_WR_SEND, .sg_list = five, .num_sge = -1 }, EINVAL },
 		{ { .opcode = IBV_WR_SEND, .num_sge = 1 }, EINVAL },

@@ -1,4 +1,5 @@
-// gloo RANK RANKS FOLDER: one rank of Gloo's allreduce over ibverbs. The ranks meet in FOLDER. Every word is checked.
+// gloo RANK RANKS FOLDER events|polling: one rank of Gloo's allreduce over ibverbs.
+// The ranks meet in FOLDER. Every word is checked.
 #include <gloo/allreduce_ring.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
@@ -32,8 +33,8 @@ static void settle(gloo::Context &context)
 
 int main(int argc, char **argv)
 {
-	if (argc != 4) {
-		fputs("usage: gloo RANK RANKS FOLDER\n", stderr);
+	if (argc != 5) {
+		fputs("usage: gloo RANK RANKS FOLDER events|polling\n", stderr);
 		return 2;
 	}
 	int rank = std::stoi(argv[1]), ranks = std::stoi(argv[2]);
@@ -42,9 +43,8 @@ int main(int argc, char **argv)
 	gloo::rendezvous::FileStore store(argv[3]);
 
 	context->connectFullMesh(store, device);
-	// Gloo's other mode, which waits for events, hangs at exit. docs/software.md says why.
 	for (int other = 0; other < ranks; other++)
-		if (other != rank)
+		if (other != rank && argv[4] == std::string("polling"))
 			context->getPair(other)->setSync(true, true);
 	for (int count = 1; count <= MAX_WORDS; count *= 16) {
 		std::vector<uint64_t> words(count);

@@ -16,6 +16,7 @@ class Program:
     is_server_endless: bool = False
     # The flags of `qedr run`: one set if server and client share a run, or one for each.
     runs: tuple[str, ...] = ("",)
+    providers: tuple[str, ...] = ("rust", "stock")
     stock_variable: str = ""  # what only the stock provider needs
     # It is set to go round the card, to show that the counters give that away.
     bypasses_card: bool = False
@@ -34,6 +35,11 @@ def rping_between(name: str, server: str, client: str, faults: str = "", count: 
 def same_on_both(name: str, command: str, address: str, sign: str, payload: int) -> Program:
     """The client is the server's command, and then the server's address."""
     return Program(name, command, f"{command} {address}", sign, payload)
+
+
+def gloo(mode: str) -> Program:
+    command = f"seq 0 3 | xargs -P 4 -I RANK gloo RANK 4 . {mode}"
+    return Program(f"Gloo's allreduce, by {mode}", "", command, "right on rank 3", 12 * 512 * KIB)
 
 
 def perftest(name: str) -> Program:
@@ -123,7 +129,9 @@ PROGRAMS = [
     ucx_perftest("tag_bw", 64 * KIB),
     ucx_perftest("tag_sync_lat", 8),
     ucx_perftest("tag_sync_bw", 64 * KIB),
-    Program("Gloo's allreduce", "", "seq 0 3 | xargs -P 4 -I RANK gloo RANK 4 .", "right on rank 3", 12 * 512 * KIB),
+    gloo("polling"),
+    # The stock provider shows Gloo the flushes of a destroyed QP, and it aborts on them.
+    replace(gloo("events"), providers=("rust",)),
     replace(
         mpi("Open MPI 4 over shared memory is caught", "mpirun.openmpi", OVER_SHARED_MEMORY, "mpi-debian"),
         bypasses_card=True,

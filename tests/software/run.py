@@ -104,7 +104,7 @@ def main() -> int:
     checks = [
         (f"{program.name} ({provider})", program, provider)
         for program in PROGRAMS
-        for provider in ("rust", "stock")
+        for provider in program.providers
         if program.is_short or not options.short
     ]
     chosen = [check for check in checks if options.only in check[0]]

@@ -8,8 +8,9 @@
 //! with a plain store. When another comes, it ends the ownership for good, and pays for
 //! both with `membarrier(2)`, which acts as a fence on every other thread.
 //!
-//! A program may hand over queue after queue. So each change-over doubles the
-//! *probation*, the uses in a row that earn a thread a queue, until there are no more.
+//! A program may hand over queue after queue. So a change-over lengthens the *probation*,
+//! the uses in a row that earn any thread a queue, to twice what the old owner had served.
+//! Queues that have an owner by then still cost a change-over each; later ones soon get none.
 
 mod barrier;
 #[cfg(test)]
@@ -44,9 +45,10 @@ impl Threading {
         self.shared
     }
 
-    /// The queue may pass from thread to thread, and still needs no atomic operation to
-    /// post, poll or arm. Any thread may create, modify and destroy the objects around
-    /// it, but it takes real locks once a thread other than its user has done so.
+    /// The queue may pass from thread to thread, at one atomic exchange for each move.
+    /// Any thread may create, modify and destroy the objects around it, but it takes real
+    /// locks once a thread other than its user has done so. In a process where that has
+    /// happened, a new queue takes them too, for its first few uses.
     ///
     /// Where the kernel lacks or bars `membarrier(2)` this is [`SHARED`](Self::SHARED).
     ///

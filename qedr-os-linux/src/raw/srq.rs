@@ -75,7 +75,7 @@ impl Srq {
             srq_addr: ring.address(),
             srq_len: ring.length(),
         };
-        // SAFETY: the completing halves are attached last, and the drop detaches them or leaks this.
+        // SAFETY: the completing halves are attached last, and the drop detaches them before this goes.
         let (shadow, words) = unsafe { Shadow::new(shape.shadow_words()) }?;
         let xrc_seat = xrc
             .map(|xrc| Seat::reserve(OPERATION, context, xrc.cq))

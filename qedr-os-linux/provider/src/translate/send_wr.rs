@@ -43,7 +43,10 @@ pub unsafe fn stage(
             .ok_or(Refusal::Opcode(opcode))?;
         let pair = row
             .get(count as usize)
-            .ok_or_else(|| payload::bad_count(count as usize))?;
+            .ok_or_else(|| match opcode {
+                IBV_WR_LOCAL_INV | IBV_WR_BIND_MW => Refusal::Opcode(opcode),
+                _ => payload::bad_count(count as usize),
+            })?;
         pair[usize::from((*wr).send_flags & IBV_SEND_INLINE != 0)](queue, wr, is_xrc)
     }
 }
