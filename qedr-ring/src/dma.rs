@@ -185,7 +185,7 @@ impl<P: Pages> ProducerPage<P> {
 /// A place in a completion ring, and the toggle that marks it valid on this lap.
 #[derive(Clone, Copy)]
 pub(crate) struct CqeCursor {
-    index: u32,
+    pub(crate) index: u32,
     pub(crate) toggle: bool,
 }
 
@@ -213,18 +213,6 @@ impl<P: Pages> CqeRing<P> {
         self.len
     }
 
-    #[inline(always)]
-    pub(crate) fn advance(&self, cursor: &mut CqeCursor) {
-        cursor.index = cursor.index.wrapping_add(1);
-        if cursor.index >= self.len {
-            core::hint::cold_path();
-            *cursor = CqeCursor {
-                index: 0,
-                toggle: !cursor.toggle,
-            };
-        }
-    }
-
     /// The place that is `distance` after `cursor`, if that is less than a lap.
     pub(crate) fn ahead(&self, cursor: CqeCursor, distance: u32) -> Option<CqeCursor> {
         let index = cursor.index.wrapping_add(distance);
@@ -237,11 +225,11 @@ impl<P: Pages> CqeRing<P> {
 
     /// # Safety
     ///
-    /// `cursor` is [`CqeCursor::START`], or was moved only by this ring's methods.
+    /// The index of `cursor` is less than the length.
     #[inline(always)]
     pub(crate) unsafe fn entry(&self, cursor: CqeCursor) -> NonNull<u8> {
         debug_assert!(cursor.index < self.len);
-        // SAFETY: such a cursor's index is less than the length.
+        // SAFETY: by the caller's promise.
         unsafe {
             self.pages
                 .byte((cursor.index as usize).wrapping_mul(CQE_SIZE))

@@ -15,6 +15,7 @@ use qedr_hsi::limits::{MAX_QUEUE_DEPTH, MAX_SGES};
 use qedr_hsi::{ResponderCqe, SrqHeader, SrqSge};
 
 use crate::chain::{Chain, Room};
+use crate::completion::Outlet;
 use crate::dma::{ElementRing, ProducerPage};
 use crate::request::each_sge;
 use crate::sync::{AtomicU32, SharedRing};
@@ -370,20 +371,23 @@ impl SrqCompleter<'_> {
             && self.slots.slot(ticket).state.load(Acquire) == ticket
     }
 
-    /// Frees the request that `cqe` finishes. It calls `consume` before the poster can replace it.
+    /// As `SendCompleter::complete`.
     #[inline(always)]
     pub(crate) fn complete(
         &mut self,
         cqe: ResponderCqe,
         qp_number: u32,
+        xrc_number: Option<u16>,
         consume: impl FnOnce(),
-    ) -> Result<Completion, BadCqe> {
+        outlet: &mut Outlet<impl FnMut(Completion)>,
+    ) -> Result<(), BadCqe> {
         let (id, load) = self
             .take(cqe.srq_id_echo.get())
             .ok_or(BadCqe::NotOutstanding)?;
         consume();
         self.release(load);
-        Ok(Completion::of_receive(id, qp_number, cqe))
+        outlet.deliver(Completion::of_receive(id, qp_number, cqe).through_xrc_srq(xrc_number));
+        Ok(())
     }
 
     /// Ends the request whose WQE had the id `echo`, and returns the caller's id for it.

@@ -170,6 +170,41 @@ static void batches_roll_back(void)
 	}
 }
 
+static void inline_lists(void)
+{
+	enum { PIECE = 7, MOST = MAX_INLINE / PIECE };
+	struct ibv_qp_ex *qp = create_extended(host.pd, host.cq, ALL_OPS);
+	uint8_t bytes[2 * PIECE * (MOST + 1)], *target = host.mr->addr;
+	struct ibv_data_buf pieces[MOST + 1];
+
+	for (size_t i = 0; i < sizeof bytes; i++)
+		bytes[i] = i | 1;
+	for (size_t i = 0; i < COUNT(pieces); i++)
+		pieces[i] = (struct ibv_data_buf){ bytes + 2 * PIECE * i, PIECE };
+	for (size_t count = 0; count <= MOST + 1; count++) {
+		memset(target, 0, MAX_INLINE);
+		ibv_wr_start(qp);
+		qp->wr_flags = IBV_SEND_SIGNALED;
+		ibv_wr_rdma_write(qp, host.mr->rkey, (uintptr_t)target);
+		ibv_wr_set_inline_data_list(qp, count, count ? pieces : NULL);
+		CHECK(ibv_wr_complete(qp) == (count > MOST ? EINVAL : 0));
+		if (count > MOST)
+			break;
+		CHECK(poll_completion(host.cq).status == IBV_WC_SUCCESS && !target[count * PIECE]);
+		for (size_t i = 0; i < count; i++)
+			CHECK(!memcmp(target + i * PIECE, pieces[i].addr, PIECE));
+	}
+	/* A length that is short once it is cut to 32 bits, and data where a read needs buffers. */
+	ibv_wr_start(qp);
+	ibv_wr_send(qp);
+	ibv_wr_set_inline_data(qp, bytes, (1ul << 32) + 1);
+	CHECK(ibv_wr_complete(qp) == EINVAL);
+	ibv_wr_start(qp);
+	ibv_wr_rdma_read(qp, host.mr->rkey, (uintptr_t)target);
+	ibv_wr_set_inline_data(qp, bytes, PIECE);
+	CHECK(ibv_wr_complete(qp) == EINVAL);
+}
+
 static void inside_a_session(void)
 {
 	struct ibv_cq_init_attr_ex attr = { .cqe = QUEUE_DEPTH, .channel = host.channel, .wc_flags = IBV_WC_STANDARD_FLAGS };
@@ -571,7 +606,7 @@ int main(int argc, char **argv)
 		CASE(fork_safety), CASE(wrong_handles), CASE(stale_cqes_make_room), CASE(arms_are_kept),
 		CASE(pending_cancellation), CASE(cq_grows_only_if_its_queues_fit), CASE(grown_cq_is_armed_and_polled_as_one),
 		CASE(cq_grows_under_a_poller), CASE(address_handles), CASE(destroy_waits_for_an_earlier_event),
-		CASE(destroy_outlasts_the_event_of_a_flush),
+		CASE(destroy_outlasts_the_event_of_a_flush), CASE(inline_lists),
 	};
 
 	CHECK(argc == 2 && !ibv_fork_init());

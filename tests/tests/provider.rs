@@ -21,7 +21,7 @@ cases! {
     thread_domain closed_with_objects fork_safety wrong_handles stale_cqes_make_room
     arms_are_kept cq_grows_only_if_its_queues_fit grown_cq_is_armed_and_polled_as_one
     cq_grows_under_a_poller address_handles destroy_waits_for_an_earlier_event
-    destroy_outlasts_the_event_of_a_flush
+    destroy_outlasts_the_event_of_a_flush inline_lists
 }
 
 #[test]

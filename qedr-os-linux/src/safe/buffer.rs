@@ -315,11 +315,13 @@ impl<const N: usize> From<[Buffer; N]> for Buffers {
 impl FromIterator<Buffer> for Buffers {
     #[inline(always)]
     fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
-        let (mut reversed, mut list) = (Self::default(), Self::default());
-        buffers
-            .into_iter()
-            .for_each(|buffer| reversed.prepend(buffer.into()));
-        reversed.for_each(|buffer| list.prepend(buffer.into()));
+        let mut list = Self::default();
+        let mut end = &mut list.0;
+        for buffer in buffers {
+            let node = end.insert(Box::leak(buffer.0).into());
+            // SAFETY: the list now owns the node, and is borrowed exclusively.
+            end = unsafe { &mut node.as_mut().next };
+        }
         list
     }
 }

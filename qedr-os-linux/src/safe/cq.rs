@@ -104,6 +104,9 @@ impl Cq {
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>, BadCqe> {
+        if self.handle.raw.is_empty() {
+            return Ok(None);
+        }
         // One at a time: a completion that was kept for later could outlive its queue pair.
         let mut next = None;
         self.poll_each(1, |completion| next = Some(completion))?;
@@ -131,6 +134,9 @@ impl Cq {
         limit: usize,
         batch: &mut Vec<Completion>,
     ) -> Result<usize, BadCqe> {
+        if self.handle.raw.is_empty() {
+            return Ok(0);
+        }
         self.poll_each(
             limit,
             #[inline(always)]
@@ -146,9 +152,6 @@ impl Cq {
         mut deliver: impl FnMut(Completion),
     ) -> Result<usize, BadCqe> {
         let cq = &*self.handle.raw;
-        if cq.is_empty() {
-            return Ok(0);
-        }
         let count = cq.poll(
             limit,
             #[inline(always)]

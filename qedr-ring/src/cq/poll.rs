@@ -73,15 +73,9 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             {
                 continue;
             }
-            let is_first = outlet.room == limit;
-            let outcome;
-            // By value, so that the loop can keep it in registers.
-            (outlet, outcome) = self.examine(outlet, reports && is_first);
-            match outcome {
-                Ok(()) => {}
-                Err(fault) if is_first => return Err(fault),
-                Err(_) => break,
-            }
+            // It does not come back, so the loop need keep no register across a call.
+            let (count, fault) = self.drain_with_care(limit, reports, outlet);
+            return fault.map_or(Ok(count), Err);
         }
         Ok(limit.wrapping_sub(outlet.room))
     }
@@ -101,62 +95,75 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let (registry, cqe) = (&mut self.registry, entry.common());
         let (kind, handle) = (cqe.flags.kind(), cqe.qp_handle.get());
         let consume = || self.reader.consume();
+        // Tests of single bits, since the compiler makes a slower jump table of a `match`.
+        let has_bit_of = |other: CqeType| kind as u8 & other as u8 != 0;
         if kind == CqeType::Requester {
             let qp = registry.find_qp(send_seat_of(handle), handle, vetted)?;
             let Role::Send(completer) = &mut qp.role else {
                 return Err(BadCqe::WrongType);
             };
-            return completer.complete(entry.whole().requester(), qp.qp_number, consume, outlet);
-        }
-        if kind == CqeType::XrcSrq {
+            completer.complete(entry.whole().requester(), qp.qp_number, consume, outlet)
+        } else if !has_bit_of(CqeType::Srq) {
+            let qp = registry.find_qp(receive_seat_of(handle), handle, vetted)?;
+            let Role::Receive(completer) = &mut qp.role else {
+                return Err(BadCqe::WrongType);
+            };
+            completer.complete(entry.whole().responder(), qp.qp_number, consume, outlet)
+        } else if !has_bit_of(CqeType::Rq) {
+            let qp = registry.find_qp(receive_seat_of(handle), handle, vetted)?;
+            let (&Role::SrqUser { srq }, qp_number) = (&qp.role, qp.qp_number) else {
+                return Err(BadCqe::WrongType);
+            };
+            let srq = registry.find_srq(srq.bits(), Vetted::Yes);
+            let srq = srq.ok_or(BadCqe::UnknownQueue)?;
+            srq.complete(entry.whole().responder(), qp_number, None, consume, outlet)
+        } else {
             // The receiving queue pair may be another process's, so its handle means nothing here.
             // Ref: qelr `qelr_get_xrc_srq_from_cqe`.
             let cqe = entry.whole().responder();
             let number = Some(cqe.rq_consumer_or_srq.get());
             let srq = registry.find_srq(tag_of(cqe.srq_id_echo.get()), vetted);
             let srq = srq.filter(|srq| srq.xrc_number() == number);
-            let completion =
-                srq.ok_or(BadCqe::UnknownQueue)?
-                    .complete(cqe, handle as u32, consume)?;
-            outlet.deliver(completion.through_xrc_srq(number));
-            return Ok(());
-        }
-        let qp = registry.find_qp(receive_seat_of(handle), handle, vetted)?;
-        let qp_number = qp.qp_number;
-        match &mut qp.role {
-            Role::Receive(completer) if kind == CqeType::Rq => {
-                completer.complete(entry.whole().responder(), qp_number, consume, outlet)
-            }
-            &mut Role::SrqUser { srq } if kind == CqeType::Srq => {
-                let srq = registry
-                    .find_srq(srq.bits(), Vetted::Yes)
-                    .ok_or(BadCqe::UnknownQueue)?;
-                outlet.deliver(srq.complete(entry.whole().responder(), qp_number, consume)?);
-                Ok(())
-            }
-            _ => Err(BadCqe::WrongType),
+            let srq = srq.ok_or(BadCqe::UnknownQueue)?;
+            srq.complete(cqe, handle as u32, number, consume, outlet)
         }
     }
 
-    /// Handles a CQE that reports a failure, is its queue's first, or is muted, stale or
-    /// bad. A bad one is passed over only if it is to be `reported`.
-    ///
-    /// It reads the entry again, so that the loop need not keep its copy in memory.
+    /// Ends a poll that has met a CQE which reports a failure, is its queue's first, or is
+    /// muted, stale or bad. A pair comes back in registers, where a `Result` would not.
     #[cold]
     #[inline(never)]
-    fn examine<F: FnMut(Completion)>(
+    fn drain_with_care(
         &mut self,
-        mut outlet: Outlet<F>,
+        limit: usize,
+        reports: bool,
+        mut outlet: Outlet<impl FnMut(Completion)>,
+    ) -> (usize, Option<BadCqe>) {
+        while !outlet.is_full()
+            && let Some(entry) = self.reader.peek()
+        {
+            let is_first = outlet.room == limit;
+            match self.examine(entry, &mut outlet, reports && is_first) {
+                Ok(()) => {}
+                Err(fault) if is_first => return (0, Some(fault)),
+                Err(_) => break,
+            }
+        }
+        (limit.wrapping_sub(outlet.room), None)
+    }
+
+    /// Handles any CQE. A bad one is passed over only if it is to be `reported`.
+    fn examine(
+        &mut self,
+        entry: WrittenCqe,
+        outlet: &mut Outlet<impl FnMut(Completion)>,
         reported: bool,
-    ) -> (Outlet<F>, Result<(), BadCqe>) {
-        let Some(entry) = self.reader.peek() else {
-            return (outlet, Ok(()));
-        };
+    ) -> Result<(), BadCqe> {
         let cqe = entry.whole();
         let is_muted = (self.registry.find(seat_of(cqe))).is_some_and(|entry| entry.is_muted);
         if is_muted && shared_echo(cqe).is_some() {
-            self.pass_over(cqe, &mut outlet);
-            return (outlet, Ok(()));
+            self.pass_over(cqe, outlet);
+            return Ok(());
         }
         let mut filter = Outlet {
             room: outlet.room,
@@ -169,7 +176,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         let mut outcome =
             (self.vet(cqe)).and_then(|()| self.complete(entry, Vetted::Yes, &mut filter));
         if outcome.is_err() && (self.is_stale(cqe, 0) || self.may_be_late(cqe)) {
-            self.pass_over(cqe, &mut outlet);
+            self.pass_over(cqe, outlet);
             outcome = Ok(());
         }
         if let (Err(_fault), true) = (outcome, reported) {
@@ -180,7 +187,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             self.bad_cqes = self.bad_cqes.saturating_add(1);
             self.reader.consume();
         }
-        (outlet, outcome)
+        outcome
     }
 
     /// Checks that `cqe` is for the queue pair that has its seat now. If it is, so are all later ones.

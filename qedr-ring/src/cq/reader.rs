@@ -22,11 +22,14 @@ const ARMED_FOR_SOLICITED: ArmFlags = UNARMED.with_solicited(true);
 pub(super) struct Reader<H: Hal> {
     bell: CqBell<H>,
     ring: CqeRing<H::Pages>,
-    /// The next entry to read.
+    /// The next entry to read, which is always inside the ring.
     cursor: CqeCursor,
-    /// Entries consumed so far, which is the position of the next.
-    consumed: u64,
-    /// The low word of `consumed` at the last doorbell.
+    /// The index at which the ring wraps or a doorbell is due, whichever comes
+    /// first, so that consuming an entry takes one comparison. It is ahead of the cursor.
+    pause_at: u32,
+    /// The position of this lap's first entry. Positions count all that were ever consumed.
+    lap_start: u64,
+    /// The low word of the position at the last doorbell.
     acknowledged: u32,
     spare: u32,
     /// The spare entries that may stay owed between polls, while more are waiting.
@@ -46,7 +49,8 @@ impl<H: Hal> Reader<H> {
             bell: CqBell::new(hal, doorbell)?,
             ring: CqeRing::new(pages)?,
             cursor: CqeCursor::START,
-            consumed: 0,
+            pause_at: 1,
+            lap_start: 0,
             acknowledged: 0,
             spare: 0,
             slack: 0,
@@ -71,56 +75,83 @@ impl<H: Hal> Reader<H> {
     pub(super) fn budget(&mut self, slack: u32, requests: u32) {
         self.slack = slack;
         self.spare = self.capacity().saturating_sub(requests).max(slack);
-        if self.owed() > self.spare {
-            self.ring_doorbell();
-        }
+        self.pause();
     }
 
     #[inline(always)]
     pub(super) fn position(&self) -> u64 {
-        self.consumed
+        self.lap_start.wrapping_add(self.cursor.index.into())
     }
 
     #[inline(always)]
     fn owed(&self) -> u32 {
-        (self.consumed as u32).wrapping_sub(self.acknowledged)
+        (self.position() as u32).wrapping_sub(self.acknowledged)
     }
 
     /// The address of the next entry, and the toggle that it is waiting for.
     #[inline(always)]
     pub(super) fn next_entry(&self) -> (*mut u8, bool) {
-        // SAFETY: the cursor only ever comes from this ring.
+        // SAFETY: the cursor is inside the ring.
         let entry = unsafe { self.ring.entry(self.cursor) };
         (entry.as_ptr(), self.cursor.toggle)
     }
 
     #[inline(always)]
     pub(super) fn peek(&self) -> Option<WrittenCqe> {
-        // SAFETY: the cursor only ever comes from this ring.
+        // SAFETY: the cursor is inside the ring.
         unsafe { self.ring.read(self.bell.hal(), self.cursor) }
     }
 
     /// Moves past the next entry, and leaves the doorbell to the caller.
-    #[inline(always)]
     pub(super) fn advance(&mut self) {
-        self.ring.advance(&mut self.cursor);
-        self.consumed = self.consumed.wrapping_add(1);
+        self.cursor.index = self.cursor.index.wrapping_add(1);
+        self.wrap();
+        self.pause_after(0);
     }
 
     /// Moves past the next entry. Only after this may its last request be freed.
     #[inline(always)]
     pub(super) fn consume(&mut self) {
-        self.advance();
-        if self.owed() > self.spare {
-            self.ring_doorbell();
+        self.cursor.index = self.cursor.index.wrapping_add(1);
+        if self.cursor.index >= self.pause_at {
+            core::hint::cold_path();
+            self.pause();
         }
+    }
+
+    /// Wraps and rings as needed, and works out when that will next be.
+    #[inline(always)]
+    fn pause(&mut self) {
+        self.wrap();
+        match self.spare.checked_sub(self.owed()) {
+            Some(left) => self.pause_after(left),
+            None => self.ring_doorbell(),
+        }
+    }
+
+    #[inline(always)]
+    fn wrap(&mut self) {
+        if self.cursor.index >= self.ring.len() {
+            self.lap_start = self.position();
+            self.cursor = CqeCursor {
+                index: 0,
+                toggle: !self.cursor.toggle,
+            };
+        }
+    }
+
+    /// Lets `entries` be consumed with no pause, short of the ring's end.
+    #[inline(always)]
+    fn pause_after(&mut self, entries: u32) {
+        let next = self.cursor.index.wrapping_add(1);
+        self.pause_at = next.wrapping_add(entries).min(self.ring.len());
     }
 
     /// Rings the doorbell, unless nothing is owed or it can wait for a later poll.
     #[inline(always)]
     pub(super) fn acknowledge(&mut self) {
         let owed = self.owed();
-        // SAFETY: the cursor only ever comes from this ring.
+        // SAFETY: the cursor is inside the ring.
         let more_waiting = || unsafe { self.ring.is_written(self.bell.hal(), self.cursor) };
         if owed > self.slack || (owed != 0 && !more_waiting()) {
             self.ring_doorbell();
@@ -130,7 +161,8 @@ impl<H: Hal> Reader<H> {
 
     #[inline(always)]
     pub(super) fn ring_doorbell(&mut self) {
-        self.acknowledged = self.consumed as u32;
+        self.acknowledged = self.position() as u32;
+        self.pause_after(self.spare);
         // The arm is repeated until its event. Ref: qelr `qelr_poll_cq` and `qelr_cq_event`.
         self.bell.ring(self.acknowledged, self.armed);
     }
@@ -179,38 +211,38 @@ impl<H: Hal> Reader<H> {
 
     /// The position after the last entry that the card has written.
     pub(super) fn end(&mut self) -> u64 {
-        self.consumed.wrapping_add(self.waiting().into())
+        self.position().wrapping_add(self.waiting().into())
     }
 
     /// Counts the entries that wait. Each is looked at once, however often this is asked.
     pub(super) fn waiting(&mut self) -> u32 {
-        let mut count = self.written.saturating_sub(self.consumed) as u32;
+        let mut count = self.written.saturating_sub(self.position()) as u32;
         while self.waiting_at(count).is_some() {
             count = count.wrapping_add(1);
         }
-        self.written = self.consumed.wrapping_add(count.into());
+        self.written = self.position().wrapping_add(count.into());
         count
     }
 
     /// The entry that is `offset` behind the next, if the card has written it.
     pub(super) fn waiting_at(&self, offset: u32) -> Option<Cqe> {
         let cursor = self.ring.ahead(self.cursor, offset)?;
-        // SAFETY: the cursor comes from this ring.
+        // SAFETY: `ahead` stays inside the ring.
         unsafe { self.ring.read(self.bell.hal(), cursor) }.map(WrittenCqe::whole)
     }
 
     /// How far into its cache line the entry at `offset` lies, in entries.
     pub(super) fn place_in_line(&self, offset: u32) -> u32 {
         let per_line = (self.bell.hal().cache_line_size() / CQE_SIZE) as u32;
-        let position = (self.consumed as u32).wrapping_add(offset);
+        let position = (self.position() as u32).wrapping_add(offset);
         position.checked_rem(per_line).unwrap_or(0)
     }
 
     /// Replaces an entry that waits. Every entry in its cache line must be waiting too.
     pub(super) fn overwrite(&mut self, offset: u32, cqe: Cqe) {
-        debug_assert!(self.consumed.wrapping_add(offset.into()) < self.written);
+        debug_assert!(self.position().wrapping_add(offset.into()) < self.written);
         if let Some(cursor) = self.ring.ahead(self.cursor, offset) {
-            // SAFETY: the cursor comes from this ring.
+            // SAFETY: `ahead` stays inside the ring.
             unsafe { self.ring.write(self.bell.hal(), cursor, cqe) };
         }
     }

@@ -11,8 +11,6 @@ use qedr_hsi::limits::ELEMENT_SIZE;
 use crate::dma::Element;
 
 const WORD: usize = size_of::<u64>();
-/// Below this many bytes, a call to the vector loop costs more than it saves.
-const VECTOR_THRESHOLD: usize = 3 * ELEMENT_SIZE;
 
 /// Whether vector instructions may be used to copy inline data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,10 +47,13 @@ impl Simd {
         // SAFETY: each whole chunk and the ragged end take one element, and
         // `usable` is only set when the CPU has the instructions.
         unsafe {
-            if bytes.len() >= VECTOR_THRESHOLD && self.usable {
-                vector::copy(whole, to);
-            } else {
-                scalar_copy(whole, to);
+            // For so few, a loop's set-up or a call would cost more than the copy.
+            match whole {
+                [] => {}
+                &[only] => scalar_copy(&[only], to),
+                &[first, second] => scalar_copy(&[first, second], to),
+                _ if self.usable => vector::copy(whole, to),
+                _ => scalar_copy(whole, to),
             }
             if !ragged.is_empty() {
                 to.add(whole.len()).write(last_element(bytes, ragged));

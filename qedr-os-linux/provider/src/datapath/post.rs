@@ -59,7 +59,11 @@ macro_rules! receivers {
                 // SAFETY: by the caller's promise.
                 unsafe {
                     let ibv_recv_wr { wr_id, sg_list, num_sge, .. } = *wr;
-                    Ok(<$queue>::stage(self, wr_id, payload::sges(sg_list, num_sge as usize)?)?)
+                    // The same builder, compiled apart for the commonest count.
+                    Ok(match num_sge {
+                        1 => <$queue>::stage(self, wr_id, payload::sges(sg_list, 1)?),
+                        _ => <$queue>::stage(self, wr_id, payload::sges(sg_list, num_sge as usize)?),
+                    }?)
                 }
             }
 

@@ -5,19 +5,21 @@
 //! refusal is kept, and `ibv_wr_complete` then takes the whole batch back.
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use std::slice;
 
 use qedr_os_linux::raw;
-use qedr_ring::hsi::limits::ROCE_MAX_INLINE;
-use qedr_ring::{Operation, Payload, Protocol, Remote, Sge};
+use qedr_ring::hsi::limits::{MAX_SGES, ROCE_MAX_INLINE};
+use qedr_ring::{PostError, Protocol, Sge};
 
 use crate::libibverbs::library::library;
 use crate::libibverbs::sys::*;
-use crate::objects::batch::{Pending, State};
+use crate::objects::batch::State;
 use crate::objects::object::Private;
 use crate::objects::queues::Qp;
-use crate::translate::payload::{self, Pieces};
+use crate::translate::payload;
 use crate::translate::refusal::Refusal;
+use crate::translate::send_wr::Stagers;
 
 /// The `send_ops_flags` that a queue pair can honour.
 pub fn supported_operations(qp: &raw::Qp, protocol: Protocol) -> u64 {
@@ -125,12 +127,12 @@ unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
     unsafe { abandon(qp) };
 }
 
-/// Declares builders, each of which starts a request with the given operation.
+/// Declares builders, each of which starts a request with the given opcode and fields.
 macro_rules! builders {
-    ($($name:ident($($argument:ident: $type:ty),*) => $operation:expr;)+) => {$(
+    ($($name:ident($($argument:ident: $type:ty),*) => $opcode:ident $(, $($field:ident).+ = $value:expr)*;)+) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex, $($argument: $type),*) {
             // SAFETY: the verbs contract.
-            let (pending, id, flags) = unsafe { (&mut state(qp).pending, (*qp).wr_id, (*qp).wr_flags) };
+            let (State { request, pending, .. }, id, flags) = unsafe { (state(qp), (*qp).wr_id, (*qp).wr_flags) };
             if pending.is_some() {
                 // Apart, so that the usual call saves no registers.
                 #[cold]
@@ -145,22 +147,27 @@ macro_rules! builders {
                 // SAFETY: the verbs contract.
                 return unsafe { after_closing(qp, $($argument),*) };
             }
-            *pending = Some(Pending { id, flags, srq_number: 0, operation: $operation });
+            *pending = Stagers::of($opcode);
+            (request.wr_id, request.opcode, request.send_flags, request.qp_type) = (id, $opcode, flags, 0);
+            $(request.$($field).+ = $value;)*
         }
     )+};
 }
 
 builders! {
-    send() => Operation::send();
-    send_imm(immediate: u32) => Operation::send_with_immediate(u32::from_be(immediate));
-    send_inv(key: u32) => Operation::send_with_invalidate(key);
-    rdma_write(key: u32, address: u64) => Operation::write(Remote { address, key });
-    rdma_write_imm(key: u32, address: u64, immediate: u32) =>
-        Operation::write_with_immediate(Remote { address, key }, u32::from_be(immediate));
-    rdma_read(key: u32, address: u64) => Operation::read(Remote { address, key });
-    atomic_cmp_swp(key: u32, address: u64, compare: u64, swap: u64) =>
-        Operation::compare_swap(Remote { address, key }, compare, swap);
-    atomic_fetch_add(key: u32, address: u64, add: u64) => Operation::fetch_add(Remote { address, key }, add);
+    send() => IBV_WR_SEND;
+    send_imm(immediate: u32) => IBV_WR_SEND_WITH_IMM, imm_data = immediate;
+    send_inv(key: u32) => IBV_WR_SEND_WITH_INV, imm_data = key;
+    rdma_write(rkey: u32, remote_addr: u64) => IBV_WR_RDMA_WRITE,
+        wr.rdma = RdmaTarget { remote_addr, rkey };
+    rdma_write_imm(rkey: u32, remote_addr: u64, immediate: u32) => IBV_WR_RDMA_WRITE_WITH_IMM,
+        wr.rdma = RdmaTarget { remote_addr, rkey }, imm_data = immediate;
+    rdma_read(rkey: u32, remote_addr: u64) => IBV_WR_RDMA_READ,
+        wr.rdma = RdmaTarget { remote_addr, rkey };
+    atomic_cmp_swp(rkey: u32, remote_addr: u64, compare_add: u64, swap: u64) => IBV_WR_ATOMIC_CMP_AND_SWP,
+        wr.atomic = AtomicTarget { remote_addr, compare_add, swap, rkey };
+    atomic_fetch_add(rkey: u32, remote_addr: u64, compare_add: u64) => IBV_WR_ATOMIC_FETCH_AND_ADD,
+        wr.atomic = AtomicTarget { remote_addr, compare_add, swap: 0, rkey };
 }
 
 /// Declares calls that a program may not make, so that they fail the batch and do not crash.
@@ -184,8 +191,8 @@ absent! {
 unsafe extern "C" fn set_xrc_srqn(qp: *mut ibv_qp_ex, number: u32) {
     // SAFETY: the verbs contract.
     let (state, id) = unsafe { (state(qp), (*qp).wr_id) };
-    if let Some(pending) = &mut state.pending {
-        pending.srq_number = number;
+    if state.pending.is_some() {
+        state.request.qp_type = number;
     } else if let Some(Err(error)) = state
         .queue
         .as_mut()
@@ -202,17 +209,46 @@ unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, key: u32, address: u64, length:
         key,
     };
     // SAFETY: the verbs contract.
-    unsafe { state(qp).stage(Ok(Payload::Sges(&[sge]))) };
+    unsafe { state(qp).stage(&sge, 1, false) };
 }
 
 unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge) {
     // SAFETY: the verbs contract.
-    unsafe { state(qp).stage(payload::sges(list, count).map(Payload::Sges)) };
+    unsafe { state(qp).stage(list, count, false) };
+}
+
+/// A length that does not fit is refused all the same.
+#[inline(always)]
+fn piece(start: *const u8, length: usize) -> Sge {
+    Sge {
+        address: start.expose_provenance() as u64,
+        length: length.try_into().unwrap_or(u32::MAX),
+        key: 0,
+    }
+}
+
+/// # Safety
+///
+/// The verbs contract, and `pieces` points to `count` pieces of inline data.
+#[inline(always)]
+unsafe fn stage_inline(qp: *mut ibv_qp_ex, pieces: *const Sge, count: usize) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let state = state(qp);
+        match state.request.opcode {
+            // A classic request would ignore the flag, but these pieces have no keys.
+            IBV_WR_RDMA_READ => state.refuse_data(PostError::InlineRead.into()),
+            IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                state.refuse_data(PostError::BadAtomicBuffer.into());
+            }
+            _ => state.stage(pieces, count, true),
+        }
+    }
 }
 
 unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, start: *const u8, length: usize) {
     // SAFETY: the verbs contract.
-    unsafe { state(qp).stage(payload::bytes(start, length).map(Payload::Inline)) };
+    unsafe { stage_inline(qp, &piece(start, length), 1) };
 }
 
 unsafe extern "C" fn set_inline_data_list(
@@ -220,22 +256,32 @@ unsafe extern "C" fn set_inline_data_list(
     count: usize,
     list: *const ibv_data_buf,
 ) {
-    /// Far more than it takes to give each inline byte a piece of its own.
-    const MAX_PIECES: usize = 4096;
-    let mut room = Pieces::<ROCE_MAX_INLINE>::new();
-    // SAFETY: the verbs contract, and a wild count does not become a slice's length.
+    // SAFETY: the verbs contract, and only the pieces that are written are staged.
     unsafe {
-        let pieces = match count {
-            0 => Ok(Payload::InlinePieces(&[])),
-            1..=MAX_PIECES if !list.is_null() => room.list(
-                slice::from_raw_parts(list, count)
-                    .iter()
-                    .map(|piece| payload::bytes(piece.addr, piece.length)),
-            ),
-            _ => Err(Refusal::Malformed(
-                "buf_list is null, or has more than 4096 pieces",
-            )),
-        };
-        state(qp).stage(pieces);
+        if count > MAX_SGES || list.is_null() {
+            return join_inline_data(qp, count, list);
+        }
+        let mut pieces = [MaybeUninit::uninit(); MAX_SGES];
+        for (place, given) in pieces.iter_mut().zip(slice::from_raw_parts(list, count)) {
+            place.write(piece(given.addr, given.length));
+        }
+        stage_inline(qp, pieces.as_ptr().cast(), count);
+    }
+}
+
+/// For more pieces than a classic request can have.
+///
+/// # Safety
+///
+/// The verbs contract.
+#[inline(never)]
+unsafe fn join_inline_data(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_data_buf) {
+    let mut joined = [0; ROCE_MAX_INLINE];
+    // SAFETY: by the caller's promise.
+    unsafe {
+        match payload::join(list, count, &mut joined) {
+            Ok(length) => set_inline_data(qp, joined.as_ptr(), length),
+            Err(refusal) => state(qp).refuse_data(refusal),
+        }
     }
 }

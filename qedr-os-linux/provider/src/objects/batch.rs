@@ -1,37 +1,35 @@
 //! What a queue pair remembers from `ibv_wr_start` to `ibv_wr_complete`.
 
 use std::cell::UnsafeCell;
-use std::ffi::c_uint;
+use std::ptr;
 
 use qedr_os_linux::raw::{Guard, SendQueue};
-use qedr_ring::{Operation, Payload, SendRequest};
 
+use crate::libibverbs::sys::{Zeroed, ibv_send_wr, ibv_sge};
+use crate::translate::payload::bad_count;
 use crate::translate::refusal::Refusal;
-use crate::translate::send_wr::request;
+use crate::translate::send_wr::Stagers;
 
-/// A request that has had its builder, and awaits its data.
-#[derive(Clone, Copy)]
-pub struct Pending {
-    pub id: u64,
-    pub flags: c_uint,
-    pub srq_number: u32,
-    pub operation: Operation,
-}
-
-impl Pending {
-    #[inline(always)]
-    fn request<'a>(&self, payload: Payload<'a>) -> SendRequest<'a> {
-        request(self.id, self.flags, self.operation, payload).via_srq(self.srq_number)
-    }
-}
-
-#[derive(Default)]
 pub struct State {
     /// Held from the start of a batch to its end.
     pub queue: Option<Guard<'static, SendQueue>>,
-    pub pending: Option<Pending>,
+    /// The calls fill in a classic request, so that both interfaces use the same builders.
+    pub request: ibv_send_wr,
+    /// Those for its opcode, while it awaits its data.
+    pub pending: Option<&'static Stagers>,
     /// The first refusal, and the id of its request.
     pub refused: Option<(Refusal, u64)>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            queue: None,
+            request: Zeroed::zeroed(),
+            pending: None,
+            refused: None,
+        }
+    }
 }
 
 /// The batch under way on a queue pair. Only the holder of the send queue's lock touches it.
@@ -45,26 +43,37 @@ impl State {
         self.refused.get_or_insert((refusal, id));
     }
 
+    /// Refuses the pending request.
+    #[cold]
+    #[inline(never)]
+    pub fn refuse_data(&mut self, refusal: Refusal) {
+        match self.pending.take() {
+            Some(_) => self.refuse(refusal, self.request.wr_id),
+            None => self.refuse(Refusal::Malformed("data was set outside a request"), 0),
+        }
+    }
+
     /// Stages the pending request, or notes why not.
     ///
     /// # Safety
     ///
-    /// The program leaves the buffers to the card until the request completes.
+    /// `list` and `count` are as in a classic request, whose buffers the program
+    /// leaves to the card until it completes.
     #[inline(always)]
-    pub unsafe fn stage(&mut self, payload: Result<Payload<'_>, Refusal>) {
-        let (Some(pending), Some(queue)) = (&self.pending, &mut self.queue) else {
-            self.pending = None;
-            return self.refuse(Refusal::Malformed("data was set outside a request"), 0);
+    pub unsafe fn stage(&mut self, list: *const ibv_sge, count: usize, is_inline: bool) {
+        let stager = self.pending.and_then(|all| all.get(count, is_inline));
+        let Some(stager) = stager else {
+            return self.refuse_data(bad_count(count));
         };
-        let staged = match payload {
-            // SAFETY: by the caller's promise.
-            Ok(payload) => unsafe { queue.stage(&pending.request(payload)) }.map_err(Refusal::from),
-            Err(refusal) => Err(refusal),
+        let Some(queue) = &mut self.queue else {
+            return self.refuse_data(Refusal::Malformed("no batch is open"));
         };
-        if let Err(refusal) = staged {
-            self.refuse(refusal, pending.id);
+        self.request.sg_list = list;
+        // SAFETY: by the caller's promise, and the builder filled in the rest.
+        match unsafe { stager(queue, &self.request, true) } {
+            Ok(()) => self.pending = None,
+            Err(refusal) => self.refuse_data(refusal),
         }
-        self.pending = None;
     }
 
     /// A request that no setter followed has no data.
@@ -78,6 +87,6 @@ impl State {
     #[inline(never)]
     fn stage_without_data(&mut self) {
         // SAFETY: there are no buffers.
-        unsafe { self.stage(Ok(Payload::Sges(&[]))) };
+        unsafe { self.stage(ptr::null(), 0, false) };
     }
 }

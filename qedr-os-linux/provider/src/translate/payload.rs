@@ -1,13 +1,12 @@
 //! A program's lists of buffers, as slices that the core can take.
 
-use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
+use qedr_ring::PostError;
 use qedr_ring::hsi::limits::{MAX_SGES, ROCE_MAX_INLINE};
-use qedr_ring::{Payload, PostError};
 
 use super::refusal::Refusal;
-use crate::libibverbs::sys::ibv_sge;
+use crate::libibverbs::sys::{ibv_data_buf, ibv_sge};
 
 /// The count is checked first, because a wild one must not become a slice's length.
 ///
@@ -40,7 +39,7 @@ pub fn bad_count(count: usize) -> Refusal {
 ///
 /// If `length` is within the card's limit, `start` is null or has that many bytes.
 #[inline(always)]
-pub unsafe fn bytes<'a>(start: *const u8, length: usize) -> Result<&'a [u8], Refusal> {
+unsafe fn bytes<'a>(start: *const u8, length: usize) -> Result<&'a [u8], Refusal> {
     match length {
         1..=ROCE_MAX_INLINE if !start.is_null() => {
             // SAFETY: by the caller's promise.
@@ -73,32 +72,29 @@ pub unsafe fn bytes_of<'a>(sge: &ibv_sge) -> Result<&'a [u8], Refusal> {
     unsafe { bytes(start, sge.length as usize) }
 }
 
-/// Room for a list of up to `N` pieces of inline data.
-pub struct Pieces<'a, const N: usize>([MaybeUninit<&'a [u8]>; N]);
-
-impl<'a, const N: usize> Pieces<'a, N> {
-    #[inline(always)]
-    pub fn new() -> Self {
-        Self([MaybeUninit::uninit(); N])
+/// Copies a list of pieces of inline data to `joined`, and returns their length.
+///
+/// # Safety
+///
+/// Unless `count` is wild, `list` is null or has that many entries, each as for [`bytes`].
+pub unsafe fn join(
+    list: *const ibv_data_buf,
+    count: usize,
+    joined: &mut [u8; ROCE_MAX_INLINE],
+) -> Result<usize, Refusal> {
+    /// Far more than it takes to give each inline byte a piece of its own.
+    const MAX_PIECES: usize = 4096;
+    if count > MAX_PIECES || (count > 0 && list.is_null()) {
+        return Err(Refusal::Malformed(
+            "buf_list is null, or has more than 4096 pieces",
+        ));
     }
-
-    /// Lists those of `pieces` that are not empty.
-    #[inline(always)]
-    pub fn list(
-        &mut self,
-        pieces: impl Iterator<Item = Result<&'a [u8], Refusal>>,
-    ) -> Result<Payload<'_>, Refusal> {
-        let mut count = 0;
-        for piece in pieces {
-            let piece = piece?;
-            if !piece.is_empty() {
-                let place = self.0.get_mut(count).ok_or(too_long(count + 1))?;
-                place.write(piece);
-                count += 1;
-            }
-        }
-        // SAFETY: the loop wrote that many.
-        let pieces = unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), count) };
-        Ok(Payload::InlinePieces(pieces))
-    }
+    (0..count).try_fold(0, |length, index| {
+        // SAFETY: by the caller's promise.
+        let piece = unsafe { bytes((*list.add(index)).addr, (*list.add(index)).length) }?;
+        let end = length + piece.len();
+        let place = joined.get_mut(length..end).ok_or(too_long(end))?;
+        place.copy_from_slice(piece);
+        Ok(end)
+    })
 }

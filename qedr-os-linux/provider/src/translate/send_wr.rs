@@ -12,12 +12,7 @@ use crate::libibverbs::sys::*;
 
 /// A request with the flags of `enum ibv_send_flags` that the card knows.
 #[inline(always)]
-pub fn request(
-    id: u64,
-    flags: c_uint,
-    operation: Operation,
-    payload: Payload<'_>,
-) -> SendRequest<'_> {
+fn request(id: u64, flags: c_uint, operation: Operation, payload: Payload<'_>) -> SendRequest<'_> {
     SendRequest::new(id, operation, payload)
         .signaled(flags & IBV_SEND_SIGNALED != 0)
         .fenced(flags & IBV_SEND_FENCE != 0)
@@ -35,42 +30,49 @@ pub unsafe fn stage(
     wr: *const ibv_send_wr,
     is_xrc: bool,
 ) -> Result<(), Refusal> {
-    // SAFETY: by the caller's promise, and the table has each stager under its own opcode and count.
+    // SAFETY: by the caller's promise.
     unsafe {
-        let (opcode, count) = ((*wr).opcode, (*wr).num_sge);
-        let row = STAGERS
-            .get(opcode as usize)
-            .ok_or(Refusal::Opcode(opcode))?;
-        let pair = row
-            .get(count as usize)
-            .ok_or_else(|| match opcode {
-                IBV_WR_LOCAL_INV | IBV_WR_BIND_MW => Refusal::Opcode(opcode),
-                _ => payload::bad_count(count as usize),
-            })?;
-        pair[usize::from((*wr).send_flags & IBV_SEND_INLINE != 0)](queue, wr, is_xrc)
+        let opcode = (*wr).opcode;
+        let is_inline = (*wr).send_flags & IBV_SEND_INLINE != 0;
+        let stagers = Stagers::of(opcode).ok_or(Refusal::Opcode(opcode))?;
+        let stager = stagers.get((*wr).num_sge as usize, is_inline);
+        stager.ok_or_else(|| match opcode {
+            IBV_WR_LOCAL_INV | IBV_WR_BIND_MW => Refusal::Opcode(opcode),
+            _ => payload::bad_count((*wr).num_sge as usize),
+        })?(queue, wr, is_xrc)
     }
 }
 
+/// Like [`stage`], for one opcode, count of SGEs and inline flag. It reads none of the three.
 type Stager = unsafe fn(&mut SendQueue, *const ibv_send_wr, bool) -> Result<(), Refusal>;
-/// By the count of SGEs, and then by the inline flag.
-type Row = [[Stager; 2]; MAX_SGES + 1];
 
-/// The core's builder, compiled for each shape of request. That folds away most of its
-/// work, and however a program mixes shapes, the CPU has one jump to guess for each.
-static STAGERS: [Row; 10] = {
-    const fn pair<const OPCODE: u32, const COUNT: usize>() -> [Stager; 2] {
-        [
-            stage_as::<OPCODE, COUNT, false>,
-            stage_as::<OPCODE, COUNT, true>,
-        ]
+/// The core's builder, compiled for each shape of request with one opcode. That folds away
+/// most of its work, and however a program mixes shapes, the CPU has one jump to guess for each.
+pub struct Stagers([[Stager; 2]; MAX_SGES + 1]);
+
+impl Stagers {
+    #[inline(always)]
+    pub fn of(opcode: u32) -> Option<&'static Self> {
+        const fn pair<const OPCODE: u32, const COUNT: usize>() -> [Stager; 2] {
+            [
+                stage_as::<OPCODE, COUNT, false>,
+                stage_as::<OPCODE, COUNT, true>,
+            ]
+        }
+        macro_rules! rows {
+            ($($opcode:literal)+) => {
+                [$(Stagers([pair::<$opcode, 0>(), pair::<$opcode, 1>(), pair::<$opcode, 2>(), pair::<$opcode, 3>(), pair::<$opcode, 4>()])),+]
+            };
+        }
+        static BY_OPCODE: [Stagers; 10] = rows!(0 1 2 3 4 5 6 7 8 9);
+        BY_OPCODE.get(opcode as usize)
     }
-    macro_rules! rows {
-        ($($opcode:literal)+) => {
-            [$([pair::<$opcode, 0>(), pair::<$opcode, 1>(), pair::<$opcode, 2>(), pair::<$opcode, 3>(), pair::<$opcode, 4>()]),+]
-        };
+
+    #[inline(always)]
+    pub fn get(&self, count: usize, is_inline: bool) -> Option<Stager> {
+        Some(self.0.get(count)?[usize::from(is_inline)])
     }
-    rows!(0 1 2 3 4 5 6 7 8 9)
-};
+}
 
 /// # Safety
 ///
