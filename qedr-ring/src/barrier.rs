@@ -23,7 +23,7 @@ macro_rules! barrier {
 }
 
 /// The device sees earlier stores to DMA memory before later ones.
-#[inline(always)]
+#[inline]
 pub fn to_device() {
     barrier! {
         "x86_64" => "",
@@ -38,7 +38,7 @@ pub fn to_device() {
 ///
 /// x86-64 keeps that order by itself, so like Linux's `dma_rmb()` this has no
 /// `lfence` there.
-#[inline(always)]
+#[inline]
 pub fn from_device() {
     barrier! {
         "x86_64" => "",
@@ -51,7 +51,7 @@ pub fn from_device() {
 
 /// Earlier stores, to memory or to a write-combining page, reach the device
 /// before later ones.
-#[inline(always)]
+#[inline]
 pub fn write_combining() {
     barrier! {
         "x86_64" => "sfence",

@@ -20,12 +20,12 @@ pub(crate) struct Room {
 }
 
 impl Room {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn start(self) -> u32 {
         self.start
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn size(self) -> u32 {
         self.size
     }
@@ -48,13 +48,13 @@ impl<P: Pages> Chain<P> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn ring(&self) -> &ElementRing<P> {
         &self.ring
     }
 
     /// Room for `size` elements, if they are consecutive, and within the last claim.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn room(&self, size: u32) -> Option<Room> {
         (self.head.wrapping_add(size) <= self.stop).then_some(Room {
             start: self.head,

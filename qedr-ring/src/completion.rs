@@ -33,7 +33,7 @@ pub enum Opcode {
 
 impl Opcode {
     /// Whether the request was on a receive queue.
-    #[inline(always)]
+    #[inline]
     pub const fn is_receive(self) -> bool {
         matches!(self, Self::Receive | Self::ReceiveWrite)
     }
@@ -89,7 +89,7 @@ pub struct Completion {
 
 /// A placeholder, to fill an array with before a poll.
 impl Default for Completion {
-    #[inline(always)]
+    #[inline]
     fn default() -> Self {
         Self {
             id: 0,
@@ -105,7 +105,7 @@ impl Default for Completion {
 }
 
 impl Completion {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of_send(
         id: u64,
         qp_number: u32,
@@ -123,7 +123,7 @@ impl Completion {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of_receive(id: u64, qp_number: u32, cqe: ResponderCqe) -> Self {
         let base = Self {
             id,
@@ -162,13 +162,13 @@ impl Completion {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn through_xrc_srq(self, srq_number: Option<u16>) -> Self {
         Self { srq_number, ..self }
     }
 
     /// The id that the request was posted with.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "wr_id")]
     pub const fn id(&self) -> u64 {
         self.id
@@ -177,27 +177,27 @@ impl Completion {
     /// The queue pair's number. For an XRC receive, it is the low word of the
     /// handle in the CQE, which under Linux is 0. It is 0 for an
     /// [orphan](crate::CompletionQueue::report_orphans) too.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "qp_num")]
     pub const fn qp_number(&self) -> u32 {
         self.qp_number
     }
 
     /// The kind of request.
-    #[inline(always)]
+    #[inline]
     pub const fn opcode(&self) -> Opcode {
         self.opcode
     }
 
     /// Bytes in the message, if it succeeded.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "byte_len")]
     pub const fn length(&self) -> u32 {
         self.length
     }
 
     /// Whether it succeeded.
-    #[inline(always)]
+    #[inline]
     pub const fn result(&self) -> Result<(), Failure> {
         match self.status {
             0 => Ok(()),
@@ -207,7 +207,7 @@ impl Completion {
     }
 
     /// The immediate value that a received message carried.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "imm_data")]
     pub const fn immediate(&self) -> Option<u32> {
         if self.carried.immediate() {
@@ -218,7 +218,7 @@ impl Completion {
     }
 
     /// The local key that a received message invalidated.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "invalidated_rkey")]
     pub const fn invalidated_key(&self) -> Option<u32> {
         let invalidated = self.carried.invalidate() && !self.carried.immediate();
@@ -230,7 +230,7 @@ impl Completion {
     }
 
     /// The number of the XRC shared receive queue that took the message.
-    #[inline(always)]
+    #[inline]
     pub const fn xrc_srq_number(&self) -> Option<u16> {
         self.srq_number
     }
@@ -243,12 +243,12 @@ pub(crate) struct Outlet<F> {
 }
 
 impl<F: FnMut(Completion)> Outlet<F> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.room == 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn deliver(&mut self, completion: Completion) {
         debug_assert!(!self.is_full());
         self.room = self.room.wrapping_sub(1);

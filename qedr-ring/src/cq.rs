@@ -110,13 +110,13 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
     }
 
     /// Stops doorbells from asking for an event. The card may still give one.
-    #[inline(always)]
+    #[inline]
     pub fn disarm(&mut self) {
         self.reader.disarm();
     }
 
     /// Rings the last doorbell again, after the card has reported dropping some.
-    #[inline(always)]
+    #[inline]
     pub fn replay_doorbell(&mut self) {
         self.reader.ring_doorbell();
     }

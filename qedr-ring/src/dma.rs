@@ -31,7 +31,7 @@ fn page_count(pages: &impl Pages, needed: u32) -> Result<u32, SetupError> {
 pub(crate) struct ElementWriter(NonNull<Element>);
 
 impl ElementWriter {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(first: NonNull<Element>) -> Self {
         Self(first)
     }
@@ -41,7 +41,7 @@ impl ElementWriter {
     /// # Safety
     ///
     /// The space that the writer was made for has an element left.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn put<T: IntoBytes>(&mut self, element: T) {
         const { assert!(size_of::<T>() == ELEMENT_SIZE && align_of::<T>() <= align_of::<Element>()) };
         // SAFETY: the caller promised room, and `T` fits an element.
@@ -52,7 +52,7 @@ impl ElementWriter {
     }
 
     /// The space that is left.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn rest(self) -> NonNull<Element> {
         self.0
     }
@@ -70,13 +70,13 @@ impl<P: Pages> ElementRing<P> {
         Ok(Self { pages, len })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn len(&self) -> u32 {
         self.len
     }
 
     /// Brings an index of less than twice the length back into the ring.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn wrap(&self, index: u32) -> u32 {
         debug_assert!(index / 2 < self.len);
         if index >= self.len {
@@ -87,7 +87,7 @@ impl<P: Pages> ElementRing<P> {
     }
 
     /// Where the elements from `index` on stop following one another in memory.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn end_of_run(&self, index: u32) -> u32 {
         if P::CONTIGUOUS {
             self.len
@@ -99,7 +99,7 @@ impl<P: Pages> ElementRing<P> {
     /// # Safety
     ///
     /// `index` is less than the length.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn element(&self, index: u32) -> NonNull<Element> {
         debug_assert!(index < self.len);
         // SAFETY: the element is inside the pages, by the caller's promise.
@@ -115,7 +115,7 @@ impl<P: Pages> ElementRing<P> {
     /// # Safety
     ///
     /// `start` is less than the length.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn wqe<'a>(
         &'a self,
         start: u32,
@@ -226,7 +226,7 @@ impl<P: Pages> CqeRing<P> {
     /// # Safety
     ///
     /// The index of `cursor` is less than the length.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn entry(&self, cursor: CqeCursor) -> NonNull<u8> {
         debug_assert!(cursor.index < self.len);
         // SAFETY: by the caller's promise.
@@ -239,7 +239,7 @@ impl<P: Pages> CqeRing<P> {
     /// # Safety
     ///
     /// As for [`entry`](Self::entry).
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn is_written(&self, hal: &impl Hal, cursor: CqeCursor) -> bool {
         // SAFETY: by the caller's promise, this is a whole CQE in live pages.
         unsafe {
@@ -254,7 +254,7 @@ impl<P: Pages> CqeRing<P> {
     /// # Safety
     ///
     /// As for [`entry`](Self::entry). The result must not outlive the ring.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn read(&self, hal: &impl Hal, cursor: CqeCursor) -> Option<WrittenCqe> {
         // SAFETY: passed on to the caller.
         let entry = unsafe { self.is_written(hal, cursor).then(|| self.entry(cursor)) }?;
@@ -304,20 +304,20 @@ pub(crate) struct WrittenCqe {
 
 impl WrittenCqe {
     /// The handle, the flags and the status, with zeros for the rest.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn common(self) -> Cqe {
         zerocopy::transmute!([0, self.handle, 0, self.tail])
     }
 
     /// The same entry if its status is 0, which the compiler then knows wherever it is used.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn succeeded(self) -> Option<Self> {
         let cqe = self.common();
         let [.., tail]: [u64; 4] = zerocopy::transmute!(Cqe { status: 0, ..cqe });
         (cqe.status == 0).then_some(Self { tail, ..self })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn whole(self) -> Cqe {
         zerocopy::transmute!([self.head.read(), self.handle, self.body.read(), self.tail])
     }
@@ -326,7 +326,7 @@ impl WrittenCqe {
 /// # Safety
 ///
 /// `entry` points to a CQE in live pages.
-#[inline(always)]
+#[inline]
 pub(crate) unsafe fn toggle_of(entry: NonNull<u8>) -> bool {
     // SAFETY: the flags are inside the entry. The card may be writing them, hence volatile.
     let flags = unsafe { VolatilePtr::new_read_only(entry.add(offset_of!(Cqe, flags))) };

@@ -77,18 +77,18 @@ impl<H: Hal> QueueBell<H> {
         Ok(Self { hal, doorbell })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn hal(&self) -> &H {
         &self.hal
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn icid(&self) -> u16 {
         self.doorbell.icid
     }
 
     /// Brings the record up to date, and returns the doorbell's value.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn record(&self, producer: u32) -> u32 {
         // It counts WQEs and not elements, modulo 2¹⁶. Ref: qelr `qelr_inc_sw_prod_u16`.
         let word: U32 = transmute!(QueueDoorbell {
@@ -103,7 +103,7 @@ impl<H: Hal> QueueBell<H> {
     }
 
     /// A replay of the record is as good as a doorbell, so it too follows the barrier.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn ring(&self, producer: u32) {
         self.hal.doorbell_start();
         // Ref: qelr `doorbell_qp`.
@@ -126,12 +126,12 @@ impl<H: Hal> CqBell<H> {
         Ok(Self { hal, doorbell })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn hal(&self) -> &H {
         &self.hal
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn ring(&self, consumed: u32, arm: ArmFlags) {
         // Ref: qelr `doorbell_cq`. Linux aggregates its own CQs by maximum, not by setting.
         let word: U64 = transmute!(CqDoorbell {

@@ -38,25 +38,25 @@ pub unsafe trait Hal {
     unsafe fn store64(&self, offset: u32, value: u64);
 
     /// Comes before doorbell stores: the card must see every earlier store first.
-    #[inline(always)]
+    #[inline]
     fn doorbell_start(&self) {
         barrier::write_combining();
     }
 
     /// Comes after doorbell stores: they must leave the CPU before any later one.
-    #[inline(always)]
+    #[inline]
     fn doorbell_flush(&self) {
         barrier::write_combining();
     }
 
     /// The card must see earlier stores to DMA memory before later ones.
-    #[inline(always)]
+    #[inline]
     fn to_device_barrier(&self) {
         barrier::to_device();
     }
 
     /// Earlier loads from DMA memory must finish before later accesses.
-    #[inline(always)]
+    #[inline]
     fn read_barrier(&self) {
         barrier::from_device();
     }
@@ -77,7 +77,7 @@ pub unsafe trait Hal {
     ///
     /// The bytes lie in live [`Pages`](Self::Pages), and the card is not writing their
     /// [lines](Self::cache_line_size).
-    #[inline(always)]
+    #[inline]
     unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         #[expect(deprecated, reason = "an implementer may have only that hook")]
         self.sync_for_device(start, length);
@@ -89,7 +89,7 @@ pub unsafe trait Hal {
     ///
     /// The bytes lie in live [`Pages`](Self::Pages), and whatever the CPU wrote in their
     /// lines has been cleaned.
-    #[inline(always)]
+    #[inline]
     unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
         #[expect(deprecated, reason = "an implementer may have only that hook")]
         self.sync_for_cpu(start, length);
@@ -97,7 +97,7 @@ pub unsafe trait Hal {
 
     /// What [`clean_cache`](Self::clean_cache) does by default.
     #[deprecated(note = "implement and call `clean_cache`; a `Hal` that has it may ignore this")]
-    #[inline(always)]
+    #[inline]
     fn sync_for_device(&self, start: NonNull<u8>, length: usize) {
         let _ = (start, length);
     }
@@ -106,7 +106,7 @@ pub unsafe trait Hal {
     #[deprecated(
         note = "implement and call `invalidate_cache`; a `Hal` that has it may ignore this"
     )]
-    #[inline(always)]
+    #[inline]
     fn sync_for_cpu(&self, start: NonNull<u8>, length: usize) {
         let _ = (start, length);
     }
@@ -160,12 +160,12 @@ unsafe impl Send for ContiguousPages {}
 unsafe impl Pages for ContiguousPages {
     const CONTIGUOUS: bool = true;
 
-    #[inline(always)]
+    #[inline]
     fn count(&self) -> u32 {
         self.count
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn byte(&self, offset: usize) -> NonNull<u8> {
         // SAFETY: the caller keeps `offset` inside the pages.
         unsafe { self.start.add(offset) }
@@ -196,12 +196,12 @@ unsafe impl Send for ScatteredPages<'_> {}
 unsafe impl Pages for ScatteredPages<'_> {
     const CONTIGUOUS: bool = false;
 
-    #[inline(always)]
+    #[inline]
     fn count(&self) -> u32 {
         u32::try_from(self.pages.len()).unwrap_or(u32::MAX)
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn byte(&self, offset: usize) -> NonNull<u8> {
         // SAFETY: the caller keeps `offset` inside the pages.
         unsafe {

@@ -237,7 +237,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
         self.ring(self.queue.published());
     }
 
-    #[inline(always)]
+    #[inline]
     fn ring(&self, producer: u32) {
         let bell = &self.queue.bell;
         bell.ring(producer);
@@ -255,7 +255,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn rq_sge(sge: &Sge, count: u8) -> RqSge {
     RqSge {
         address: sge.address.into(),

@@ -77,7 +77,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    #[inline(always)]
+    #[inline]
     const fn new(kind: WqeType, opcode: Opcode, remote: Remote) -> Self {
         Self {
             kind,
@@ -90,13 +90,13 @@ impl Operation {
     }
 
     /// Sends the payload into one of the peer's receives.
-    #[inline(always)]
+    #[inline]
     pub const fn send() -> Self {
         Self::new(WqeType::SEND, Opcode::Send, Remote { address: 0, key: 0 })
     }
 
     /// Sends, with a value for the peer's completion.
-    #[inline(always)]
+    #[inline]
     pub const fn send_with_immediate(immediate: u32) -> Self {
         Self {
             kind: WqeType::SEND_WITH_IMMEDIATE,
@@ -106,7 +106,7 @@ impl Operation {
     }
 
     /// Sends, and invalidates the peer's `key`.
-    #[inline(always)]
+    #[inline]
     pub const fn send_with_invalidate(key: u32) -> Self {
         Self {
             kind: WqeType::SEND_WITH_INVALIDATE,
@@ -122,7 +122,7 @@ impl Operation {
     }
 
     /// Writes, and completes one of the peer's receives with a value.
-    #[inline(always)]
+    #[inline]
     pub const fn write_with_immediate(to: Remote, immediate: u32) -> Self {
         Self {
             kind: WqeType::WRITE_WITH_IMMEDIATE,
@@ -132,13 +132,13 @@ impl Operation {
     }
 
     /// Reads the peer's memory into the buffers.
-    #[inline(always)]
+    #[inline]
     pub const fn read(from: Remote) -> Self {
         Self::new(WqeType::READ, Opcode::Read, from)
     }
 
     /// Stores `swap` in the peer's word if it equals `compare`. The buffer gets the old value.
-    #[inline(always)]
+    #[inline]
     pub const fn compare_swap(at: Remote, compare: u64, swap: u64) -> Self {
         let base = Self::new(WqeType::COMPARE_SWAP, Opcode::CompareSwap, at);
         Self {
@@ -149,7 +149,7 @@ impl Operation {
     }
 
     /// Adds to the peer's word. The buffer gets the old value.
-    #[inline(always)]
+    #[inline]
     pub const fn fetch_add(at: Remote, add: u64) -> Self {
         Self {
             swap_or_add: add,
@@ -157,19 +157,19 @@ impl Operation {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) const fn is_atomic(&self) -> bool {
         matches!(self.opcode, Opcode::CompareSwap | Opcode::FetchAdd)
     }
 
     /// What the request's completion will report.
-    #[inline(always)]
+    #[inline]
     pub const fn opcode(&self) -> Opcode {
         self.opcode
     }
 
     /// Whether the payload is data to send, which may be inline, and not buffers to fill.
-    #[inline(always)]
+    #[inline]
     pub const fn sends_payload(&self) -> bool {
         matches!(self.opcode, Opcode::Send | Opcode::Write)
     }
@@ -193,7 +193,7 @@ pub struct SendRequest<'a> {
 
 impl<'a> SendRequest<'a> {
     /// An unsignaled request, whose completion will carry `id`.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "wr_id")]
     pub const fn new(id: u64, operation: Operation, payload: Payload<'a>) -> Self {
         Self {
@@ -207,28 +207,28 @@ impl<'a> SendRequest<'a> {
 
     /// Gives a completion on success too. An unsignaled request keeps its place
     /// in the queue until a later one completes.
-    #[inline(always)]
+    #[inline]
     pub const fn signaled(mut self, on: bool) -> Self {
         self.flags = self.flags.with(WqeFlags::SIGNALED, on);
         self
     }
 
     /// Starts only when earlier reads and atomics have finished.
-    #[inline(always)]
+    #[inline]
     pub const fn fenced(mut self, on: bool) -> Self {
         self.flags = self.flags.with(WqeFlags::READ_FENCE, on);
         self
     }
 
     /// Wakes a peer that waits for solicited completions.
-    #[inline(always)]
+    #[inline]
     pub const fn solicited(mut self, on: bool) -> Self {
         self.flags = self.flags.with(WqeFlags::SOLICITED, on);
         self
     }
 
     /// Names the peer's shared receive queue, on an XRC queue pair.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "remote_srqn")]
     pub const fn via_srq(mut self, number: u32) -> Self {
         self.srq_number = number;

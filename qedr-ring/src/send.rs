@@ -34,7 +34,7 @@ pub(crate) struct SendDetail {
 }
 
 impl SendDetail {
-    #[inline(always)]
+    #[inline]
     fn changes_key(&self) -> bool {
         matches!(self.opcode, Opcode::LocalInvalidate | Opcode::FastRegister)
     }
@@ -199,7 +199,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         self.queue.bell.ring(self.queue.published());
     }
 
-    #[inline(always)]
+    #[inline]
     fn check_accepted(&self, kind: WqeType) -> Result<(), PostError> {
         if self.accepted & config::type_bit(kind) != 0 {
             return Ok(());

@@ -20,7 +20,7 @@ pub(crate) struct Slot<T> {
 }
 
 impl<T> Slot<T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(id: u64, start: u32, detail: T) -> Self {
         const { assert!(size_of::<Self>() == 2 * size_of::<u64>() + size_of::<T>()) };
         Self {
@@ -31,7 +31,7 @@ impl<T> Slot<T> {
     }
 
     /// The first element of its WQE.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn start(&self) -> u32 {
         self.start as u32
     }
@@ -60,12 +60,12 @@ pub(crate) fn split<T: Default>(
 pub(crate) struct Producer<'a, T>(Ring<'a, T>);
 
 impl<T: Copy + Default> Producer<'_, T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn published(&self) -> u32 {
         self.0.counters().published.load(Relaxed)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn completed(&self) -> u32 {
         self.0.counters().completed.load(Acquire)
     }
@@ -75,7 +75,7 @@ impl<T: Copy + Default> Producer<'_, T> {
         self.0.counters().published.store(count, Release);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn read(&self, count: u32) -> Slot<T> {
         // SAFETY: only this half writes, and it cannot while it is borrowed.
         unsafe { self.0.slot(count).read() }
@@ -109,18 +109,18 @@ impl<'a, T: Copy + Default> Consumer<'a, T> {
         self.0.slots()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn completed(&self) -> u32 {
         self.0.counters().completed.load(Relaxed)
     }
 
     /// The oldest `count` outstanding requests, or `None` if there are fewer.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn oldest(&mut self, count: u32) -> Option<Finished<'_, 'a, T>> {
         self.window(self.completed(), count)
     }
 
-    #[inline(always)]
+    #[inline]
     fn window(&mut self, first: u32, count: u32) -> Option<Finished<'_, 'a, T>> {
         let ring = self.0;
         let outstanding = ring.counters().published.load(Acquire).wrapping_sub(first);
@@ -135,7 +135,7 @@ impl<'a, T: Copy + Default> Consumer<'a, T> {
 
     /// The outstanding requests that lie before the card's 16-bit `consumer`, or
     /// `None` if that is ahead of what was posted or behind what has finished.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn up_to(&mut self, consumer: u16) -> Option<Finished<'_, 'a, T>> {
         let first = self.completed();
         self.window(first, consumer.wrapping_sub(first as u16).into())
@@ -152,18 +152,18 @@ pub(crate) struct Finished<'c, 'a, T> {
 }
 
 impl<T: Copy + Default> Finished<'_, '_, T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn len(&self) -> u32 {
         self.count
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn last(&self) -> Option<Slot<T>> {
         Some(self.read(self.count.checked_sub(1)?))
     }
 
     /// Takes the oldest request, and frees its place.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take_first(&mut self) -> Option<Slot<T>> {
         let left = self.count.checked_sub(1)?;
         let slot = self.read(0);
@@ -173,13 +173,13 @@ impl<T: Copy + Default> Finished<'_, '_, T> {
     }
 
     /// Frees the places of all that are left.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn free(self) {
         let completed = self.first.wrapping_add(self.count);
         self.ring.counters().completed.store(completed, Release);
     }
 
-    #[inline(always)]
+    #[inline]
     fn read(&self, offset: u32) -> Slot<T> {
         debug_assert!(offset < self.count);
         // SAFETY: both callers stay below `count`, and the producer leaves a

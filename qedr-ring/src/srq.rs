@@ -40,17 +40,17 @@ struct Load(u32);
 impl Load {
     const SGE_SHIFT: u32 = MAX_QUEUE_DEPTH.count_ones();
 
-    #[inline(always)]
+    #[inline]
     const fn new(requests: u32, sges: u32) -> Self {
         Self(requests.wrapping_add(sges << Self::SGE_SHIFT))
     }
 
-    #[inline(always)]
+    #[inline]
     const fn requests(self) -> u32 {
         self.0 & MAX_QUEUE_DEPTH
     }
 
-    #[inline(always)]
+    #[inline]
     const fn elements(self) -> u32 {
         (self.0 >> Self::SGE_SHIFT).wrapping_add(self.requests())
     }
@@ -185,7 +185,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         self.load().requests()
     }
 
-    #[inline(always)]
+    #[inline]
     fn load(&self) -> Load {
         let counters = self.slots.counters();
         let completed = counters
@@ -279,7 +279,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
 
     /// Takes back the space of the requests that have completed. A queue that is
     /// kept full comes here for each request, so it is not cold.
-    #[inline(always)]
+    #[inline]
     fn make_room(&mut self, size: u32) -> Result<(), PostError> {
         let load = self.load();
         debug_assert!(load.requests() <= self.depth && load.elements() <= self.chain.ring().len());
@@ -298,7 +298,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
     }
 
     /// The search ends, because fewer requests are outstanding than there are slots.
-    #[inline(always)]
+    #[inline]
     fn take_slot(&mut self, id: u64, sges: u32) -> u32 {
         loop {
             let ticket = TICKET | sges << TICKET_SGE_SHIFT | self.next_ticket & TICKET_COUNT_MASK;
@@ -347,13 +347,13 @@ pub struct SrqCompleter<'a> {
 }
 
 /// The part of an echoed id that names the queue. For XRC, it is the queue's seat.
-#[inline(always)]
+#[inline]
 pub(crate) fn tag_of(echo: u64) -> u32 {
     (echo >> u32::BITS) as u32
 }
 
 impl SrqCompleter<'_> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn xrc_number(&self) -> Option<u16> {
         self.identity.xrc_number
     }
@@ -363,7 +363,7 @@ impl SrqCompleter<'_> {
     }
 
     /// Whether the request whose WQE had the id `echo` is outstanding.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn holds(&self, echo: u64) -> bool {
         let ticket = echo as u32;
         tag_of(echo) == self.identity.tag
@@ -424,7 +424,7 @@ impl SrqCompleter<'_> {
         Some((id, Load::new(1, (ticket & !TICKET) >> TICKET_SGE_SHIFT)))
     }
 
-    #[inline(always)]
+    #[inline]
     fn release(&mut self, Load(load): Load) {
         let counters = self.slots.counters();
         if self.is_first {

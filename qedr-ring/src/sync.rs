@@ -24,7 +24,7 @@ impl<T: Copy> TurnCell<T> {
     /// # Safety
     ///
     /// No other thread is writing the cell.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn read(&self) -> T {
         #[cfg(loom)]
         // SAFETY: by the caller's promise.
@@ -121,20 +121,20 @@ impl<'a, C: Default, S: Default> SharedRing<'a, C, S> {
         self.counters == other.counters
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn counters(&self) -> &C {
         // SAFETY: `new` initialised them, and the storage is still borrowed.
         unsafe { self.counters.as_ref() }
     }
 
     /// The slot for a running count.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn slot(&self, count: u32) -> &S {
         // SAFETY: `new` initialised every slot, and the storage is still borrowed.
         unsafe { self.slot_address(count).as_ref() }
     }
 
-    #[inline(always)]
+    #[inline]
     fn slot_address(&self, count: u32) -> NonNull<S> {
         // SAFETY: `new` checked that the storage holds `mask + 1` slots.
         unsafe {

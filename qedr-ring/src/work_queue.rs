@@ -68,38 +68,38 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         ))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn ring(&self) -> &ElementRing<H::Pages> {
         self.chain.ring()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn staged(&self) -> u32 {
         self.staged
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn published(&self) -> u32 {
         self.shadow.published()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn completed(&self) -> u32 {
         self.shadow.completed()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn slot(&self, count: u32) -> Slot<T> {
         self.shadow.read(count)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn outstanding(&self) -> u32 {
         self.staged.wrapping_sub(self.completed())
     }
 
     /// Room for a WQE of `size` elements, if it is known to fit in one piece.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn room(&self, size: u32) -> Option<Room> {
         if self.outstanding() >= self.depth || size > self.usual_size {
             return None;

@@ -19,7 +19,7 @@ pub(crate) type Queue = qedr_ring::CompletionQueue<'static, LinuxHal, GrowingTab
 pub(crate) struct GrowingTable(Vec<Entry<'static>>);
 
 impl Table<'static> for GrowingTable {
-    #[inline(always)]
+    #[inline]
     fn entries(&mut self) -> &mut [Entry<'static>] {
         &mut self.0
     }
@@ -190,7 +190,7 @@ impl Cq {
     }
 
     /// Whether a poll would find nothing. It takes no lock.
-    #[inline(always)]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         // SAFETY: the watch follows our own queue.
         unsafe { self.watch.is_empty() }
@@ -227,7 +227,7 @@ impl Cq {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     fn count_bad_cqe(&self) {
         self.bad_cqes.fetch_add(1, Relaxed);
     }
@@ -244,7 +244,7 @@ impl Cq {
     }
 
     /// Gives the card back the entries that quiet polls have consumed, if any.
-    #[inline(always)]
+    #[inline]
     pub fn acknowledge(&self) {
         self.with(Queue::acknowledge);
     }

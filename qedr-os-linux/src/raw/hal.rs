@@ -41,13 +41,13 @@ unsafe impl Hal for LinuxHal {
         1
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store32(&self, offset: u32, value: u32) {
         // SAFETY: the caller keeps the word aligned and inside the page, which is still mapped.
         unsafe { VolatilePtr::new(self.page.add(offset as usize).cast()) }.write(value.to_le());
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store64(&self, offset: u32, value: u64) {
         // SAFETY: as above.
         unsafe { VolatilePtr::new(self.page.add(offset as usize).cast()) }.write(value.to_le());

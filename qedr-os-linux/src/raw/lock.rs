@@ -120,7 +120,7 @@ impl<T> Lock<T> {
     }
 
     /// Waits for the value, in order to post, poll or arm.
-    #[inline(always)]
+    #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         if !self.enter_as_owner() {
             self.wait_to_enter(Purpose::Use);
@@ -155,7 +155,7 @@ impl<T> Lock<T> {
     /// # Safety
     ///
     /// The caller holds the lock, and has forgotten the guard.
-    #[inline(always)]
+    #[inline]
     #[doc(hidden)]
     pub unsafe fn force_unlock(&self) {
         if self.holder_took.load(Relaxed) {
@@ -168,12 +168,12 @@ impl<T> Lock<T> {
     }
 
     /// The value, which an exclusive borrow needs no lock for.
-    #[inline(always)]
+    #[inline]
     pub fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
     }
 
-    #[inline(always)]
+    #[inline]
     fn guard(&self) -> Guard<'_, T> {
         Guard {
             lock: self,
@@ -181,7 +181,7 @@ impl<T> Lock<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn enter_as_owner(&self) -> bool {
         let me = barrier::this_thread();
         // The owner may still have a guard, or may have sent one to another thread.
@@ -198,7 +198,7 @@ impl<T> Lock<T> {
         true
     }
 
-    #[inline(always)]
+    #[inline]
     fn try_take(&self) -> bool {
         (self.taken.compare_exchange(false, true, Acquire, Relaxed)).is_ok()
     }
@@ -277,7 +277,7 @@ pub struct Guard<'a, T> {
 impl<T> Deref for Guard<'_, T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the guard is the only way to the value.
         unsafe { &*self.lock.value.get() }
@@ -285,7 +285,7 @@ impl<T> Deref for Guard<'_, T> {
 }
 
 impl<T> DerefMut for Guard<'_, T> {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the guard is the only way to the value.
         unsafe { &mut *self.lock.value.get() }
@@ -293,7 +293,7 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: this is the guard, and it is not used again.
         unsafe { self.lock.force_unlock() };

@@ -205,12 +205,12 @@ impl RingMemory {
 unsafe impl Pages for RingMemory {
     const CONTIGUOUS: bool = true;
 
-    #[inline(always)]
+    #[inline]
     fn count(&self) -> u32 {
         self.pages
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn byte(&self, offset: usize) -> NonNull<u8> {
         // SAFETY: the caller keeps `offset` inside the pages.
         unsafe { self.start.add(offset) }

@@ -91,7 +91,7 @@ impl Qp {
     ///
     /// The queue must stay where it is: its memory belongs to `self`, whatever
     /// its lifetime says. Its state is [`modify`](Self::modify)'s to change.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn send_queue(&self) -> Option<Guard<'_, SendQueue>> {
         self.send.as_ref().map(|side| side.queue.lock())
     }
@@ -101,7 +101,7 @@ impl Qp {
     /// # Safety
     ///
     /// As for [`send_queue`](Self::send_queue).
-    #[inline(always)]
+    #[inline]
     pub unsafe fn receive_queue(&self) -> Option<Guard<'_, ReceiveQueue>> {
         self.receive.as_ref().map(|side| side.queue.lock())
     }
@@ -111,7 +111,7 @@ impl Qp {
     /// # Safety
     ///
     /// As for [`send_queue`](Self::send_queue).
-    #[inline(always)]
+    #[inline]
     pub unsafe fn queues_mut(&mut self) -> (Option<&mut SendQueue>, Option<&mut ReceiveQueue>) {
         (
             self.send.as_mut().map(|side| side.queue.get_mut()),

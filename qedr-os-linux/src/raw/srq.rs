@@ -162,7 +162,7 @@ impl Srq {
     ///
     /// The queue must stay where it is: its memory belongs to `self`, whatever
     /// its lifetime says. Its completers are this layer's to make.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn queue(&self) -> Guard<'_, SharedReceiveQueue> {
         self.queue.lock()
     }

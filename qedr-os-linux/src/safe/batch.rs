@@ -40,7 +40,7 @@ struct Batch<'a, Q: Staging> {
 
 impl<'a, Q: Staging> Batch<'a, Q> {
     /// Throws away what a forgotten batch has left staged.
-    #[inline(always)]
+    #[inline]
     fn new(queue: Option<&'a mut Q>, ledger: &'a mut Ledger) -> Self {
         let mut batch = Self { queue, ledger };
         drop(batch.discard());
@@ -56,7 +56,7 @@ impl<'a, Q: Staging> Batch<'a, Q> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn discard(&mut self) -> Buffers {
         match &mut self.queue {
             Some(queue) if self.ledger.has_unpublished() => {
@@ -71,7 +71,7 @@ impl<'a, Q: Staging> Batch<'a, Q> {
 }
 
 impl<Q: Staging> Drop for Batch<'_, Q> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         drop(self.discard());
     }
@@ -113,7 +113,7 @@ impl<'a> SendBatch<'a> {
     /// # Safety
     ///
     /// `ledger` is the one that belongs to `queue`.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn new(queue: Option<&'a mut SendQueue>, ledger: &'a mut Ledger) -> Self {
         Self(Batch::new(queue, ledger))
     }
@@ -161,7 +161,7 @@ impl<'a> ReceiveBatch<'a> {
     /// # Safety
     ///
     /// `ledger` is the one that belongs to `queue`.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn new(queue: Option<&'a mut ReceiveQueue>, ledger: &'a mut Ledger) -> Self {
         Self(Batch::new(queue, ledger))
     }

@@ -178,7 +178,7 @@ pub(crate) enum Extent {
 }
 
 impl Node {
-    #[inline(always)]
+    #[inline]
     fn sge(&self, extent: Extent) -> Sge {
         Sge {
             address: self.start.as_ptr().expose_provenance() as u64,
@@ -204,12 +204,12 @@ unsafe impl Sync for Buffers {}
 
 impl Buffers {
     /// Whether there is none left.
-    #[inline(always)]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
-    #[inline(always)]
+    #[inline]
     fn nodes(&self) -> impl Iterator<Item = &Node> {
         // SAFETY: the list owns every node that it links, and is borrowed.
         let follow = |link: Link| link.map(|node| unsafe { node.as_ref() });
@@ -217,7 +217,7 @@ impl Buffers {
     }
 
     /// Runs `visit` on each node, and returns the last.
-    #[inline(always)]
+    #[inline]
     fn walk(&mut self, mut visit: impl FnMut(&mut Node)) -> Option<&mut Node> {
         let mut link = self.0?;
         loop {
@@ -233,7 +233,7 @@ impl Buffers {
     }
 
     /// Puts all of `front` before these.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prepend(&mut self, mut front: Self) {
         if let Some(last) = front.walk(|_| ()) {
             last.next = self.0;
@@ -262,7 +262,7 @@ impl Buffers {
     }
 
     /// Shares out a message's `length`, which comes from a CQE and may exceed the capacity.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_received(&mut self, mut length: u32) {
         self.walk(|node| {
             node.length = length.min(node.capacity);
@@ -280,7 +280,7 @@ impl Buffers {
 impl Iterator for Buffers {
     type Item = Buffer;
 
-    #[inline(always)]
+    #[inline]
     fn next(&mut self) -> Option<Buffer> {
         // SAFETY: each link was a box, and the next line takes this one out of the list.
         let mut first = unsafe { Box::from_raw(self.0?.as_ptr()) };
@@ -290,7 +290,7 @@ impl Iterator for Buffers {
 }
 
 impl Drop for Buffers {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         if !self.is_empty() {
             Self(self.0.take()).free();
@@ -299,21 +299,21 @@ impl Drop for Buffers {
 }
 
 impl From<Buffer> for Buffers {
-    #[inline(always)]
+    #[inline]
     fn from(buffer: Buffer) -> Self {
         Self(Some(Box::leak(buffer.0).into()))
     }
 }
 
 impl<const N: usize> From<[Buffer; N]> for Buffers {
-    #[inline(always)]
+    #[inline]
     fn from(buffers: [Buffer; N]) -> Self {
         buffers.into_iter().collect()
     }
 }
 
 impl FromIterator<Buffer> for Buffers {
-    #[inline(always)]
+    #[inline]
     fn from_iter<I: IntoIterator<Item = Buffer>>(buffers: I) -> Self {
         let mut list = Self::default();
         let mut end = &mut list.0;

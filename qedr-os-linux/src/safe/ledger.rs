@@ -45,7 +45,7 @@ struct Slot {
 unsafe impl Sync for Slot {}
 
 impl Slot {
-    #[inline(always)]
+    #[inline]
     fn is_vacant(&self) -> bool {
         self.serial.load(Acquire) == VACANT
     }
@@ -53,7 +53,7 @@ impl Slot {
     /// # Safety
     ///
     /// The slot is full, the card has let go of its buffers, and no other thread is emptying it.
-    #[inline(always)]
+    #[inline]
     unsafe fn empty(&self) -> Loan {
         // SAFETY: a full slot has a loan, which the store below disowns.
         let loan = self
@@ -118,14 +118,14 @@ impl Ledger {
     }
 
     /// The pointer may reach the whole table.
-    #[inline(always)]
+    #[inline]
     fn address_of(&self, serial: u64) -> *const Slot {
         self.slots
             .as_ptr()
             .wrapping_add(serial as usize & self.slots.len().wrapping_sub(1))
     }
 
-    #[inline(always)]
+    #[inline]
     fn slot(&self, serial: u64) -> &Slot {
         // SAFETY: the table's length is a power of two, so the masked index is inside it.
         unsafe { &*self.address_of(serial) }
@@ -170,7 +170,7 @@ impl Ledger {
     }
 
     /// Notes that the last request will give a completion.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn note_signaled(&mut self) {
         self.after_signaled = self.next;
     }
@@ -187,12 +187,12 @@ impl Ledger {
     }
 
     /// Keeps the signaled requests so far from being rolled back. It goes with a send queue's publish.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn publish_signaled(&mut self) {
         self.after_published_signaled = self.after_signaled;
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_unpublished(&self) -> bool {
         self.published != self.next
     }
@@ -214,7 +214,7 @@ impl Ledger {
     }
 
     /// Moves on to a vacant slot. Outstanding requests fill at most half of them.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn seek(&mut self) {
         while !self.slot(self.next).is_vacant() {
             std::hint::cold_path();
@@ -333,7 +333,7 @@ pub(crate) unsafe fn give_back(raw_id: u64) {
 /// # Safety
 ///
 /// A ledger lent a request with this id, and the request's completion queue is locked.
-#[inline(always)]
+#[inline]
 unsafe fn slot_at<'a>(raw_id: u64) -> &'a Slot {
     // SAFETY: the slots outlast their queue's seat, which cannot be given up under the lock.
     unsafe { &*ptr::with_exposed_provenance(raw_id as usize) }

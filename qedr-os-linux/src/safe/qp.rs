@@ -283,7 +283,7 @@ impl Qp {
     }
 
     /// Starts a list of requests that will share one doorbell.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "ibv_wr_start")]
     pub fn batch(&mut self) -> SendBatch<'_> {
         // SAFETY: this is the send queue's ledger. A batch neither moves a queue nor changes its state.
@@ -291,7 +291,7 @@ impl Qp {
     }
 
     /// Starts a list of receives that will share one doorbell.
-    #[inline(always)]
+    #[inline]
     pub fn receive_batch(&mut self) -> ReceiveBatch<'_> {
         // SAFETY: as in `batch`, for the receive queue.
         unsafe { ReceiveBatch::new(self.raw.queues_mut().1, &mut self.receives) }

@@ -29,7 +29,7 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     /// A request on up to four buffers, whose completion will carry `id`. An
     /// atomic takes one, whose first 8 bytes get the old value.
-    #[inline(always)]
+    #[inline]
     pub fn new(id: u64, operation: Operation, buffers: impl Into<Buffers>) -> Self {
         Self {
             id,
@@ -44,7 +44,7 @@ impl<'a> Request<'a> {
     }
 
     /// A send or write of up to 256 bytes, which posting copies into the queue.
-    #[inline(always)]
+    #[inline]
     pub fn inline(id: u64, operation: Operation, bytes: &'a [u8]) -> Self {
         Self {
             inline: Some(bytes),
@@ -57,7 +57,7 @@ impl<'a> Request<'a> {
     ///
     /// So signal one before the queue fills. A queue that is full of unsignaled
     /// requests takes no more, and its refusals are not [`is_full`](Rejected::is_full).
-    #[inline(always)]
+    #[inline]
     pub fn unsignaled(self) -> Self {
         Self {
             signaled: false,
@@ -66,7 +66,7 @@ impl<'a> Request<'a> {
     }
 
     /// Starts only when earlier reads and atomics have finished.
-    #[inline(always)]
+    #[inline]
     pub fn fenced(self) -> Self {
         Self {
             fenced: true,
@@ -75,7 +75,7 @@ impl<'a> Request<'a> {
     }
 
     /// Wakes a peer that waits for solicited completions.
-    #[inline(always)]
+    #[inline]
     pub fn solicited(self) -> Self {
         Self {
             solicited: true,
@@ -84,7 +84,7 @@ impl<'a> Request<'a> {
     }
 
     /// Names the peer's shared receive queue, on an XRC initiator.
-    #[inline(always)]
+    #[inline]
     pub fn via_srq(self, number: u32) -> Self {
         Self {
             srq_number: number,
@@ -172,7 +172,7 @@ pub struct Rejected {
 }
 
 impl Rejected {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(side: Side, (reason, buffers): (PostError, Buffers)) -> Self {
         Self {
             side,

@@ -169,7 +169,7 @@ impl Srq {
 struct PublishOnDrop<'a>(Guard<'a, SharedReceiveQueue>);
 
 impl Drop for PublishOnDrop<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         self.0.publish();
     }

@@ -48,7 +48,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
 
     /// Gives the card back the entries that quiet polls have consumed, if it
     /// [could need them](Self::require_depth).
-    #[inline(always)]
+    #[inline]
     pub fn acknowledge(&mut self) {
         self.reader.acknowledge();
     }

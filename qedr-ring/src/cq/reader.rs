@@ -78,25 +78,25 @@ impl<H: Hal> Reader<H> {
         self.pause();
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn position(&self) -> u64 {
         self.lap_start.wrapping_add(self.cursor.index.into())
     }
 
-    #[inline(always)]
+    #[inline]
     fn owed(&self) -> u32 {
         (self.position() as u32).wrapping_sub(self.acknowledged)
     }
 
     /// The address of the next entry, and the toggle that it is waiting for.
-    #[inline(always)]
+    #[inline]
     pub(super) fn next_entry(&self) -> (*mut u8, bool) {
         // SAFETY: the cursor is inside the ring.
         let entry = unsafe { self.ring.entry(self.cursor) };
         (entry.as_ptr(), self.cursor.toggle)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn peek(&self) -> Option<WrittenCqe> {
         // SAFETY: the cursor is inside the ring.
         unsafe { self.ring.read(self.bell.hal(), self.cursor) }
@@ -129,7 +129,7 @@ impl<H: Hal> Reader<H> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn wrap(&mut self) {
         if self.cursor.index >= self.ring.len() {
             self.lap_start = self.position();
@@ -141,14 +141,14 @@ impl<H: Hal> Reader<H> {
     }
 
     /// Lets `entries` be consumed with no pause, short of the ring's end.
-    #[inline(always)]
+    #[inline]
     fn pause_after(&mut self, entries: u32) {
         let next = self.cursor.index.wrapping_add(1);
         self.pause_at = next.wrapping_add(entries).min(self.ring.len());
     }
 
     /// Rings the doorbell, unless nothing is owed or it can wait for a later poll.
-    #[inline(always)]
+    #[inline]
     pub(super) fn acknowledge(&mut self) {
         let owed = self.owed();
         // SAFETY: the cursor is inside the ring.
@@ -159,7 +159,7 @@ impl<H: Hal> Reader<H> {
         debug_assert!(self.owed() <= self.slack && self.slack <= self.spare);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn ring_doorbell(&mut self) {
         self.acknowledged = self.position() as u32;
         self.pause_after(self.spare);
@@ -204,7 +204,7 @@ impl<H: Hal> Reader<H> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn disarm(&mut self) {
         self.armed = UNARMED;
     }

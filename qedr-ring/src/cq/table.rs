@@ -19,12 +19,12 @@ impl SeatId {
     }
 }
 
-#[inline(always)]
+#[inline]
 const fn index_of(seat: u32) -> u16 {
     seat as u16
 }
 
-#[inline(always)]
+#[inline]
 const fn generation_of(seat: u32) -> u16 {
     (seat >> u16::BITS) as u16
 }
@@ -61,18 +61,18 @@ impl QpHandle {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(super) const fn send_seat_of(handle: u64) -> u32 {
     handle as u32
 }
 
-#[inline(always)]
+#[inline]
 pub(super) const fn receive_seat_of(handle: u64) -> u32 {
     (handle >> u32::BITS) as u32
 }
 
 /// The seat that a CQE names its queue by.
-#[inline(always)]
+#[inline]
 pub(super) fn seat_of(cqe: Cqe) -> u32 {
     match cqe.flags.kind() {
         CqeType::Requester => send_seat_of(cqe.qp_handle.get()),
@@ -163,7 +163,7 @@ impl Entry<'_> {
         self.set_handle(self.handle);
     }
 
-    #[inline(always)]
+    #[inline]
     fn has(&self, seat: u32) -> bool {
         self.generation == generation_of(seat) && !matches!(self.role, Role::Free { .. })
     }
@@ -183,14 +183,14 @@ pub trait Table<'a> {
 }
 
 impl<'a> Table<'a> for &mut [Entry<'a>] {
-    #[inline(always)]
+    #[inline]
     fn entries(&mut self) -> &mut [Entry<'a>] {
         self
     }
 }
 
 impl<'a, const N: usize> Table<'a> for [Entry<'a>; N] {
-    #[inline(always)]
+    #[inline]
     fn entries(&mut self) -> &mut [Entry<'a>] {
         self
     }
@@ -198,7 +198,7 @@ impl<'a, const N: usize> Table<'a> for [Entry<'a>; N] {
 
 /// It grows as queues come, up to its capacity.
 impl<'a, const N: usize, L: heapless::LenType> Table<'a> for heapless::Vec<Entry<'a>, N, L> {
-    #[inline(always)]
+    #[inline]
     fn entries(&mut self) -> &mut [Entry<'a>] {
         self
     }
@@ -234,19 +234,19 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn at(&mut self, index: u16) -> Option<&mut Entry<'a>> {
         self.table.entries().get_mut(usize::from(index))
     }
 
     /// The entry in use that has `seat`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn find(&mut self, seat: u32) -> Option<&mut Entry<'a>> {
         self.at(index_of(seat)).filter(|entry| entry.has(seat))
     }
 
     /// The shared receive queue that has `seat`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn find_srq(&mut self, seat: u32, vetted: Vetted) -> Option<&mut SrqCompleter<'a>> {
         match self.at(index_of(seat))? {
             Entry {
@@ -263,7 +263,7 @@ impl<'a, T: Table<'a>> Registry<'a, T> {
 
     /// The entry that a CQE names, with one half of its `handle` as `seat`.
     /// The whole handle must match, generations and all.
-    #[inline(always)]
+    #[inline]
     pub(super) fn find_qp(
         &mut self,
         seat: u32,

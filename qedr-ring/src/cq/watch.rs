@@ -26,7 +26,7 @@ impl CqWatch {
     }
 
     /// Notes where `cq` will read next. Call it after anything that may consume entries.
-    #[inline(always)]
+    #[inline]
     pub fn follow<H: Hal, T>(&self, cq: &CompletionQueue<'_, H, T>) {
         self.next.store(next_of(cq), Relaxed);
     }
@@ -44,7 +44,7 @@ impl CqWatch {
     /// # Safety
     ///
     /// Every queue that the watch has been given is still alive.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn is_empty(&self) -> bool {
         let next = self.next.load(Relaxed);
         let entry = next.map_addr(|address| address & !1);

@@ -26,7 +26,7 @@ pub struct SendConfig {
     pub simd: Simd,
 }
 
-#[inline(always)]
+#[inline]
 pub(super) const fn type_bit(kind: WqeType) -> u16 {
     1u16.wrapping_shl(kind.0 as u32)
 }

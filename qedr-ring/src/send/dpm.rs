@@ -85,7 +85,7 @@ impl Dpm {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) const fn is_on(&self) -> bool {
         self.legacy_bound | self.enhanced_bound != 0
     }
@@ -198,7 +198,7 @@ struct BurstWriter<'a, H> {
 }
 
 impl<'a, H: Hal> BurstWriter<'a, H> {
-    #[inline(always)]
+    #[inline]
     fn start(
         bell: &'a QueueBell<H>,
         producer: u32,
@@ -225,7 +225,7 @@ impl<'a, H: Hal> BurstWriter<'a, H> {
     }
 
     /// Stores a word of the body, highest byte first.
-    #[inline(always)]
+    #[inline]
     fn put(&mut self, word: u64) {
         // Ref: qelr `doorbell_dpm_qp`.
         if self.offset == self.flush_at {
@@ -245,14 +245,14 @@ impl<'a, H: Hal> BurstWriter<'a, H> {
         self.offset = self.offset.wrapping_add(WORD);
     }
 
-    #[inline(always)]
+    #[inline]
     fn put_all(&mut self, words: &[u64], mut convert: impl FnMut(u64) -> u64) {
         for &word in words {
             self.put(convert(word));
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn finish(self) {
         self.hal.doorbell_flush();
     }

@@ -110,7 +110,7 @@ pub(super) unsafe fn gather_reversed(pieces: &[&[u8]], to: NonNull<Element>) {
 }
 
 /// Eight bytes as the ring holds them.
-#[inline(always)]
+#[inline]
 fn reversed(bytes: [u8; WORD]) -> u64 {
     u64::from_ne_bytes(bytes).swap_bytes()
 }
@@ -118,7 +118,7 @@ fn reversed(bytes: [u8; WORD]) -> u64 {
 /// # Safety
 ///
 /// `to` has room for an element for each chunk.
-#[inline(always)]
+#[inline]
 pub(super) unsafe fn scalar_copy(chunks: &[[u8; ELEMENT_SIZE]], to: NonNull<Element>) {
     for (index, chunk) in chunks.iter().enumerate() {
         let [first, second]: [[u8; WORD]; 2] = zerocopy::transmute!(*chunk);
@@ -133,7 +133,7 @@ pub(super) unsafe fn scalar_copy(chunks: &[[u8; ELEMENT_SIZE]], to: NonNull<Elem
 }
 
 /// The 1 to 8 of `bytes` that fall in their last word, as a number with the earliest highest.
-#[inline(always)]
+#[inline]
 fn last_word(bytes: &[u8]) -> u64 {
     let last_eight = match bytes.last_chunk::<WORD>() {
         Some(last) => u64::from_be_bytes(*last),
@@ -146,7 +146,7 @@ fn last_word(bytes: &[u8]) -> u64 {
 }
 
 /// The element for `ragged`, the last 1 to 15 of `bytes`.
-#[inline(always)]
+#[inline]
 fn last_element(bytes: &[u8], ragged: &[u8]) -> Element {
     let last = last_word(bytes).to_le();
     match ragged.first_chunk::<WORD>() {
@@ -198,7 +198,7 @@ mod vector {
     /// # Safety
     ///
     /// `to` has room for an element for each chunk.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn copy(chunks: &[[u8; ELEMENT_SIZE]], to: NonNull<Element>) {
         for (index, chunk) in chunks.iter().enumerate() {
             // SAFETY: the target has NEON, and a chunk and an element are one vector each.

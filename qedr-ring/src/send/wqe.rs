@@ -17,7 +17,7 @@ pub(crate) const HEADER_ELEMENTS: u32 = 2;
 pub(crate) const ATOMIC_ELEMENTS: u32 = HEADER_ELEMENTS + 2;
 const MAX_SRQ_NUMBER: u32 = (1 << 24) - 1;
 
-#[inline(always)]
+#[inline]
 fn sq_sge(sge: &Sge) -> SqSge {
     SqSge {
         length: sge.length.into(),
@@ -26,7 +26,7 @@ fn sq_sge(sge: &Sge) -> SqSge {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn check_srq_number(number: u32) -> Result<(), PostError> {
     if number > MAX_SRQ_NUMBER {
         return Err(PostError::SrqNumberTooWide(number));
@@ -34,7 +34,7 @@ fn check_srq_number(number: u32) -> Result<(), PostError> {
     Ok(())
 }
 
-#[inline(always)]
+#[inline]
 fn message_length(sges: &[Sge]) -> Result<u32, PostError> {
     if sges.len() > MAX_SGES {
         return Err(PostError::TooManySges(sges.len()));

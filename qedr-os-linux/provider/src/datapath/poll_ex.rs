@@ -56,7 +56,7 @@ pub fn functions(threading: Threading) -> ibv_cq_ex {
 /// # Safety
 ///
 /// `attr` is null or valid.
-#[inline(always)]
+#[inline]
 unsafe fn is_known(attr: *const ibv_poll_cq_attr) -> bool {
     // SAFETY: by the caller's promise.
     unsafe { attr.as_ref() }.is_none_or(|attr| attr.comp_mask == 0)
@@ -135,7 +135,7 @@ unsafe extern "C" fn first_poll(public: *mut ibv_cq_ex) -> c_int {
 /// # Safety
 ///
 /// The verbs contract, under which the caller has a session.
-#[inline(always)]
+#[inline]
 unsafe fn make_current(public: *mut ibv_cq_ex, completion: Completion) {
     // SAFETY: these fields belong to the session.
     unsafe {

@@ -69,7 +69,7 @@ pub fn functions() -> verbs_qp {
 /// # Safety
 ///
 /// The verbs contract, under which the caller has started a batch.
-#[inline(always)]
+#[inline]
 unsafe fn state<'a>(qp: *mut ibv_qp_ex) -> &'a mut State {
     // SAFETY: the caller holds the lock, and each call makes one reference at a time.
     unsafe { &mut *Qp::of(qp.cast()).batch.0.get() }
@@ -218,7 +218,7 @@ unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const
 }
 
 /// A length that does not fit is refused all the same.
-#[inline(always)]
+#[inline]
 fn piece(start: *const u8, length: usize) -> Sge {
     Sge {
         address: start.expose_provenance() as u64,

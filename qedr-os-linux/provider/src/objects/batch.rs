@@ -77,7 +77,7 @@ impl State {
     }
 
     /// A request that no setter followed has no data.
-    #[inline(always)]
+    #[inline]
     pub fn close_request(&mut self) {
         if self.pending.is_some() {
             self.stage_without_data();

@@ -91,7 +91,7 @@ impl Cq {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_grown(&self) -> bool {
         self.first.next.get().is_some()
     }

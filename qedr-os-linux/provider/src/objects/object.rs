@@ -24,7 +24,7 @@ pub trait Private: Sized {
     /// # Safety
     ///
     /// `public` came from [`create`] for this type, and outlives the reference.
-    #[inline(always)]
+    #[inline]
     unsafe fn of<'a>(public: *mut Self::Public) -> &'a Self {
         // SAFETY: by the caller's promise.
         unsafe { &(*public.cast::<Object<Self>>()).private }

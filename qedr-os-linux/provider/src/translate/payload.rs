@@ -13,7 +13,7 @@ use crate::libibverbs::sys::{ibv_data_buf, ibv_sge};
 /// # Safety
 ///
 /// If `count` is within the card's limit, `list` is null or has that many entries.
-#[inline(always)]
+#[inline]
 pub unsafe fn sges<'a>(list: *const ibv_sge, count: usize) -> Result<&'a [ibv_sge], Refusal> {
     match count {
         // SAFETY: by the caller's promise.
@@ -38,7 +38,7 @@ pub fn bad_count(count: usize) -> Refusal {
 /// # Safety
 ///
 /// If `length` is within the card's limit, `start` is null or has that many bytes.
-#[inline(always)]
+#[inline]
 unsafe fn bytes<'a>(start: *const u8, length: usize) -> Result<&'a [u8], Refusal> {
     match length {
         1..=ROCE_MAX_INLINE if !start.is_null() => {
@@ -51,7 +51,7 @@ unsafe fn bytes<'a>(start: *const u8, length: usize) -> Result<&'a [u8], Refusal
     }
 }
 
-#[inline(always)]
+#[inline]
 fn too_long(length: usize) -> Refusal {
     PostError::InlineTooLong {
         length,
@@ -65,7 +65,7 @@ fn too_long(length: usize) -> Refusal {
 /// # Safety
 ///
 /// As for [`bytes`].
-#[inline(always)]
+#[inline]
 pub unsafe fn bytes_of<'a>(sge: &ibv_sge) -> Result<&'a [u8], Refusal> {
     let start = ptr::with_exposed_provenance(sge.address as usize);
     // SAFETY: by the caller's promise.

@@ -19,7 +19,7 @@ pub enum Refusal {
 }
 
 impl From<PostError> for Refusal {
-    #[inline(always)]
+    #[inline]
     fn from(error: PostError) -> Self {
         Self::Queue(error)
     }

@@ -11,7 +11,7 @@ use super::refusal::Refusal;
 use crate::libibverbs::sys::*;
 
 /// A request with the flags of `enum ibv_send_flags` that the card knows.
-#[inline(always)]
+#[inline]
 fn request(id: u64, flags: c_uint, operation: Operation, payload: Payload<'_>) -> SendRequest<'_> {
     SendRequest::new(id, operation, payload)
         .signaled(flags & IBV_SEND_SIGNALED != 0)
@@ -51,7 +51,7 @@ type Stager = unsafe fn(&mut SendQueue, *const ibv_send_wr, bool) -> Result<(), 
 pub struct Stagers([[Stager; 2]; MAX_SGES + 1]);
 
 impl Stagers {
-    #[inline(always)]
+    #[inline]
     pub fn of(opcode: u32) -> Option<&'static Self> {
         const fn pair<const OPCODE: u32, const COUNT: usize>() -> [Stager; 2] {
             [
@@ -68,7 +68,7 @@ impl Stagers {
         BY_OPCODE.get(opcode as usize)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, count: usize, is_inline: bool) -> Option<Stager> {
         Some(self.0.get(count)?[usize::from(is_inline)])
     }

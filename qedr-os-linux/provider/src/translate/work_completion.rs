@@ -7,7 +7,7 @@ use crate::base::boundary::{contain, set_errno};
 use crate::libibverbs::sys::*;
 
 /// The status for verbs. Ask once for each completion, since it logs a failure.
-#[inline(always)]
+#[inline]
 pub fn logged_status(completion: &Completion) -> u32 {
     match completion.result() {
         Ok(()) => IBV_WC_SUCCESS,
@@ -15,7 +15,7 @@ pub fn logged_status(completion: &Completion) -> u32 {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub fn work_completion(completion: &Completion, status: u32) -> ibv_wc {
     let vendor_err = match completion.result() {
         Ok(()) => 0,

@@ -39,7 +39,7 @@ mod kernel {
     }
 
     /// An aligned address that no other live thread has.
-    #[inline(always)]
+    #[inline]
     pub fn this_thread() -> usize {
         let pointer: usize;
         // SAFETY: each reads the thread pointer where the ABI keeps it, which takes a
@@ -61,7 +61,7 @@ mod kernel {
     }
 
     /// A full fence, as far as a thread that calls [`heavy`] can tell.
-    #[inline(always)]
+    #[inline]
     pub fn light() {
         compiler_fence(SeqCst);
     }
