@@ -482,7 +482,8 @@ typedef struct {
 
 // The size of a completion queue, and where it interrupts.
 typedef struct {
-    // Completions that it must hold. With less than 32 more than its queues hold,
+    // Completions that it must hold. Where DMA is not coherent, add two cache lines
+    // of them for what destroyed queues leave. With less than 32 more than its queues hold,
     // a poll may ring several doorbells. Default: 127, which is one page.
     uint32_t depth;
     // Queues that it may serve. Each side of a queue pair counts, as does each
