@@ -61,11 +61,8 @@ impl<H: Hal> SendQueue<'_, H> {
     /// them in a way that conflicts with that.
     #[inline(always)]
     pub unsafe fn stage(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
-        if let Ok(outline) = self.measure(request)
-            && let Some(room) = self.queue.room(outline.size)
-        {
-            // SAFETY: that is the request's outline, and the room for it.
-            unsafe { self.write(room, request, outline) };
+        // SAFETY: passed on to the caller.
+        if unsafe { self.try_stage(request) } {
             return Ok(());
         }
         // A copy, so that only this path needs the request in memory.
@@ -83,17 +80,24 @@ impl<H: Hal> SendQueue<'_, H> {
         Ok(())
     }
 
-    /// Whether [`stage`](Self::stage) took the request.
+    /// Like [`stage`](Self::stage), but calls nothing: for a request that is to be refused,
+    /// or that wraps, it changes nothing and gives false.
     ///
     /// # Safety
     ///
     /// As for [`stage`](Self::stage).
-    #[inline]
+    #[inline(always)]
     #[doc(hidden)]
-    #[deprecated(note = "`stage` is as quick, and says why it refuses")]
     pub unsafe fn try_stage(&mut self, request: &SendRequest<'_>) -> bool {
-        // SAFETY: passed on to the caller.
-        unsafe { self.stage(request) }.is_ok()
+        let Ok(outline) = self.measure(request) else {
+            return false;
+        };
+        let Some(room) = self.queue.room(outline.size) else {
+            return false;
+        };
+        // SAFETY: that is the request's outline, and the room for it.
+        unsafe { self.write(room, request, outline) };
+        true
     }
 
     /// Names the peer's shared receive queue in the request that was staged last.

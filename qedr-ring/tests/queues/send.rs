@@ -277,7 +277,6 @@ fn the_quick_path_stages_a_request_whole_or_changes_nothing() {
     sq.stage(&usual).unwrap();
     rig.bus.events();
     // SAFETY: no card touches the buffers.
-    #[expect(deprecated)]
     let mut try_stage = |work: &Work| unsafe { sq.queue.try_stage(&work.request()) };
     assert!(!try_stage(&long));
     assert!(try_stage(&usual));

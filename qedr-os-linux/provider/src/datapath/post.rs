@@ -11,6 +11,7 @@ use crate::libibverbs::sys::*;
 use crate::objects::object::Private;
 use crate::objects::queues::{Qp, Srq};
 use crate::translate::refusal::Refusal;
+use crate::translate::send_wr::{Row, Table, by_shape, shape_of};
 use crate::translate::{payload, send_wr};
 
 /// A locked queue, and the kind of request that it takes.
@@ -132,21 +133,98 @@ unsafe fn stop_at<T: Target>(
     }
 }
 
+type PostSend =
+    unsafe extern "C" fn(*mut verbs_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
+
+/// Goes on in the copy of itself that is compiled for the first request's shape.
 pub unsafe extern "C" fn post_send(
     qp: *mut verbs_qp,
     wr: *mut ibv_send_wr,
     bad_wr: *mut *mut ibv_send_wr,
 ) -> c_int {
-    // SAFETY: the verbs contract. The queue is only used in place.
+    static COPIES: Table<PostSend> = by_shape!(post_run);
+    // SAFETY: the verbs contract.
     unsafe {
-        let qp = Qp::of(qp);
         // The vendor's provider clears it on success, and programs may rely on that.
         if let Some(bad_wr) = bad_wr.as_mut() {
             *bad_wr = ptr::null_mut();
         }
-        let is_xrc = qp.is_xrc;
-        let sender = qp.raw.send_queue().map(|queue| Sender { queue, is_xrc });
-        post_list(sender, wr, bad_wr)
+        if !wr.is_null()
+            && let (opcode, count, is_inline) = shape_of(wr)
+            && let Some(row) = COPIES.get(opcode as usize)
+            && let Some(copy) = row.get(count, is_inline)
+        {
+            return copy(qp, wr, bad_wr);
+        }
+        post_shapeless(qp, wr, bad_wr)
+    }
+}
+
+/// For an empty list, or one that starts with a request to refuse. It is apart so
+/// that `post_send` saves no registers.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn post_shapeless(
+    qp: *mut verbs_qp,
+    wr: *mut ibv_send_wr,
+    bad_wr: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: the verbs contract. The queue is only used in place.
+    unsafe { post_mixed(qp, wr, bad_wr, Qp::of(qp).raw.send_queue()) }
+}
+
+/// Stages the run of requests that have this shape, which is often the whole list.
+///
+/// # Safety
+///
+/// The verbs contract, and the first request has this shape.
+unsafe extern "C" fn post_run<const OPCODE: u32, const COUNT: usize, const INLINE: bool>(
+    qp: *mut verbs_qp,
+    mut wr: *mut ibv_send_wr,
+    bad_wr: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: by the caller's promise. The queue is only used in place.
+    unsafe {
+        let private = Qp::of(qp);
+        let Some(mut queue) = private.raw.send_queue() else {
+            return post_mixed(qp, wr, bad_wr, None);
+        };
+        // A wrap or a refusal ends the run too, so that this loop makes no call.
+        while let Ok(true) = send_wr::with_request::<OPCODE, COUNT, INLINE, _>(
+            wr,
+            private.is_xrc,
+            #[inline(always)]
+            |request| queue.try_stage(request),
+        ) {
+            wr = (*wr).next;
+            if wr.is_null() {
+                queue.publish();
+                return 0;
+            }
+            if shape_of(wr) != (OPCODE, COUNT, INLINE) {
+                break;
+            }
+        }
+        post_mixed(qp, wr, bad_wr, Some(queue))
+    }
+}
+
+/// Posts the rest of a list, whatever its shapes.
+///
+/// # Safety
+///
+/// The verbs contract, and `queue` is that of `qp`.
+#[inline(never)]
+unsafe fn post_mixed(
+    qp: *mut verbs_qp,
+    wr: *mut ibv_send_wr,
+    bad_wr: *mut *mut ibv_send_wr,
+    queue: Option<Guard<'_, SendQueue>>,
+) -> c_int {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let is_xrc = Qp::of(qp).is_xrc;
+        post_list(queue.map(|queue| Sender { queue, is_xrc }), wr, bad_wr)
     }
 }
 

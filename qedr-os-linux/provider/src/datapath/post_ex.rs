@@ -19,7 +19,7 @@ use crate::objects::object::Private;
 use crate::objects::queues::Qp;
 use crate::translate::payload;
 use crate::translate::refusal::Refusal;
-use crate::translate::send_wr::Stagers;
+use crate::translate::send_wr::STAGERS;
 
 /// The `send_ops_flags` that a queue pair can honour.
 pub fn supported_operations(qp: &raw::Qp, protocol: Protocol) -> u64 {
@@ -147,7 +147,7 @@ macro_rules! builders {
                 // SAFETY: the verbs contract.
                 return unsafe { after_closing(qp, $($argument),*) };
             }
-            *pending = Stagers::of($opcode);
+            *pending = STAGERS.get($opcode as usize);
             (request.wr_id, request.opcode, request.send_flags, request.qp_type) = (id, $opcode, flags, 0);
             $(request.$($field).+ = $value;)*
         }

@@ -8,15 +8,15 @@ use qedr_os_linux::raw::{Guard, SendQueue};
 use crate::libibverbs::sys::{Zeroed, ibv_send_wr, ibv_sge};
 use crate::translate::payload::bad_count;
 use crate::translate::refusal::Refusal;
-use crate::translate::send_wr::Stagers;
+use crate::translate::send_wr::{Row, Stager};
 
 pub struct State {
     /// Held from the start of a batch to its end.
     pub queue: Option<Guard<'static, SendQueue>>,
     /// The calls fill in a classic request, so that both interfaces use the same builders.
     pub request: ibv_send_wr,
-    /// Those for its opcode, while it awaits its data.
-    pub pending: Option<&'static Stagers>,
+    /// The stagers of its opcode, while it awaits its data.
+    pub pending: Option<&'static Row<Stager>>,
     /// The first refusal, and the id of its request.
     pub refused: Option<(Refusal, u64)>,
 }

@@ -19,6 +19,51 @@ fn request(id: u64, flags: c_uint, operation: Operation, payload: Payload<'_>) -
         .solicited(flags & IBV_SEND_SOLICITED != 0)
 }
 
+/// One opcode's entries in a table that has one for each shape of request: by the count
+/// of SGEs, and then by the inline flag.
+pub struct Row<T>(pub [[T; 2]; MAX_SGES + 1]);
+
+/// Makes such a table, of a function that is compiled for each shape. That folds away most
+/// of the builder's work, and however a program mixes shapes, the CPU has one jump to guess.
+macro_rules! by_shape {
+    ($function:ident) => {
+        by_shape!($function, 0 1 2 3 4 5 6 7 8 9)
+    };
+    ($function:ident, $($opcode:literal)+) => {
+        [$(by_shape!($function, $opcode: 0 1 2 3 4)),+]
+    };
+    ($function:ident, $opcode:literal: $($count:literal)+) => {
+        Row([$([$function::<$opcode, $count, false>, $function::<$opcode, $count, true>]),+])
+    };
+}
+pub(crate) use by_shape;
+
+pub type Table<T> = [Row<T>; 10];
+
+impl<T: Copy> Row<T> {
+    #[inline]
+    pub fn get(&self, count: usize, is_inline: bool) -> Option<T> {
+        Some(self.0.get(count)?[usize::from(is_inline)])
+    }
+}
+
+/// The opcode, the count of SGEs and the inline flag.
+///
+/// # Safety
+///
+/// `wr` is a request.
+#[inline]
+pub unsafe fn shape_of(wr: *const ibv_send_wr) -> (u32, usize, bool) {
+    // SAFETY: by the caller's promise.
+    let (opcode, count, flags) = unsafe { ((*wr).opcode, (*wr).num_sge, (*wr).send_flags) };
+    (opcode, count as usize, flags & IBV_SEND_INLINE != 0)
+}
+
+/// Like [`stage`], for one shape, which it does not read from the request.
+pub type Stager = unsafe fn(&mut SendQueue, *const ibv_send_wr, bool) -> Result<(), Refusal>;
+
+pub static STAGERS: Table<Stager> = by_shape!(stage_as);
+
 /// Stages a request, or says why not.
 ///
 /// # Safety
@@ -32,56 +77,47 @@ pub unsafe fn stage(
 ) -> Result<(), Refusal> {
     // SAFETY: by the caller's promise.
     unsafe {
-        let opcode = (*wr).opcode;
-        let is_inline = (*wr).send_flags & IBV_SEND_INLINE != 0;
-        let stagers = Stagers::of(opcode).ok_or(Refusal::Opcode(opcode))?;
-        let stager = stagers.get((*wr).num_sge as usize, is_inline);
-        stager.ok_or_else(|| match opcode {
+        let (opcode, count, is_inline) = shape_of(wr);
+        let row = STAGERS
+            .get(opcode as usize)
+            .ok_or(Refusal::Opcode(opcode))?;
+        row.get(count, is_inline).ok_or_else(|| match opcode {
             IBV_WR_LOCAL_INV | IBV_WR_BIND_MW => Refusal::Opcode(opcode),
-            _ => payload::bad_count((*wr).num_sge as usize),
+            _ => payload::bad_count(count),
         })?(queue, wr, is_xrc)
-    }
-}
-
-/// Like [`stage`], for one opcode, count of SGEs and inline flag. It reads none of the three.
-type Stager = unsafe fn(&mut SendQueue, *const ibv_send_wr, bool) -> Result<(), Refusal>;
-
-/// The core's builder, compiled for each shape of request with one opcode. That folds away
-/// most of its work, and however a program mixes shapes, the CPU has one jump to guess for each.
-pub struct Stagers([[Stager; 2]; MAX_SGES + 1]);
-
-impl Stagers {
-    #[inline]
-    pub fn of(opcode: u32) -> Option<&'static Self> {
-        const fn pair<const OPCODE: u32, const COUNT: usize>() -> [Stager; 2] {
-            [
-                stage_as::<OPCODE, COUNT, false>,
-                stage_as::<OPCODE, COUNT, true>,
-            ]
-        }
-        macro_rules! rows {
-            ($($opcode:literal)+) => {
-                [$(Stagers([pair::<$opcode, 0>(), pair::<$opcode, 1>(), pair::<$opcode, 2>(), pair::<$opcode, 3>(), pair::<$opcode, 4>()])),+]
-            };
-        }
-        static BY_OPCODE: [Stagers; 10] = rows!(0 1 2 3 4 5 6 7 8 9);
-        BY_OPCODE.get(opcode as usize)
-    }
-
-    #[inline]
-    pub fn get(&self, count: usize, is_inline: bool) -> Option<Stager> {
-        Some(self.0.get(count)?[usize::from(is_inline)])
     }
 }
 
 /// # Safety
 ///
-/// As for [`stage`], and `wr` has this opcode and count of SGEs.
+/// As for [`stage`], and `wr` has this shape.
 unsafe fn stage_as<const OPCODE: u32, const COUNT: usize, const INLINE: bool>(
     queue: &mut SendQueue,
     wr: *const ibv_send_wr,
     is_xrc: bool,
 ) -> Result<(), Refusal> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        Ok(with_request::<OPCODE, COUNT, INLINE, _>(
+            wr,
+            is_xrc,
+            #[inline(always)]
+            |request| queue.stage(request),
+        )??)
+    }
+}
+
+/// Runs `action` on the core's form of a request.
+///
+/// # Safety
+///
+/// `wr` is a request of this shape.
+#[inline(always)]
+pub unsafe fn with_request<const OPCODE: u32, const COUNT: usize, const INLINE: bool, R>(
+    wr: *const ibv_send_wr,
+    is_xrc: bool,
+    action: impl FnOnce(&SendRequest<'_>) -> R,
+) -> Result<R, Refusal> {
     let mut pieces: [&[u8]; COUNT] = [&[]; COUNT];
     // SAFETY: by the caller's promise. Only a request for an XRC queue pair has an SRQ number.
     unsafe {
@@ -101,7 +137,7 @@ unsafe fn stage_as<const OPCODE: u32, const COUNT: usize, const INLINE: bool>(
         };
         let srq_number = if is_xrc { (*wr).qp_type } else { 0 };
         let request = request((*wr).wr_id, (*wr).send_flags, operation, payload);
-        Ok(queue.stage(&request.via_srq(srq_number))?)
+        Ok(action(&request.via_srq(srq_number)))
     }
 }
 
