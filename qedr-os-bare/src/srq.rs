@@ -23,7 +23,8 @@ pub struct SrqSettings {
     pub depth: u32,
     /// SGEs in each. Default: 1.
     pub sges: u32,
-    /// Its buffers may use the [reserved local key](crate::BusAddress::sge). Default: false.
+    /// Its buffers may use the [reserved local key](crate::BusAddress::sge). Except for XRC,
+    /// the card then lets its queue pairs use that key too. Default: false.
     pub privileged: bool,
 }
 
@@ -54,6 +55,7 @@ pub struct Srq<'a, C: ControlPlane> {
     queue: Borrower<SharedReceiveQueue<'static, C::Hal>>,
     number: u16,
     is_xrc: bool,
+    pub(crate) is_privileged: bool,
     holdings: ManuallyDrop<Holdings<'a>>,
 }
 
@@ -130,6 +132,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
                     queue: Borrower::new(queue),
                     number,
                     is_xrc: command.xrc,
+                    is_privileged: command.privileged,
                     holdings,
                 })
             }

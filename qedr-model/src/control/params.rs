@@ -192,7 +192,8 @@ pub struct SrqParams {
     pub producers_address: u64,
     /// For an XRC SRQ, its domain and the CQ that its receives complete on. Default: none.
     pub xrc: Option<(XrcdId, CqId)>,
-    /// Whether SGEs may use the reserved local key, 0, with bus addresses. Default: false.
+    /// Whether an XRC SRQ's SGEs may use the reserved local key, 0, with bus addresses. For any
+    /// other, [the QP](QpParams::privileged) that takes the receive decides. Default: false.
     pub privileged: bool,
 }
 

@@ -57,7 +57,13 @@ impl<B: Bus> Host<B> {
         })
     }
 
-    pub fn take_shared_receive(&mut self, srq: SrqId, cq: CqId) -> Result<ReceiveWqe, TakeError> {
+    /// `privileged` is the flag of the QP, or for XRC that of the SRQ.
+    pub fn take_shared_receive(
+        &mut self,
+        srq: SrqId,
+        cq: CqId,
+        privileged: bool,
+    ) -> Result<ReceiveWqe, TakeError> {
         let queue = self.srqs.get_mut(srq.0).ok_or(TakeError::Broken)?;
         let (id, buffers, left) = match queue.take(&mut self.bus) {
             Ok(wqe) => wqe.ok_or(TakeError::Empty)?,
@@ -77,7 +83,10 @@ impl<B: Bus> Host<B> {
         };
         Ok(ReceiveWqe {
             buffers,
-            domain: queue.domain(),
+            domain: Domain {
+                privileged,
+                ..queue.domain()
+            },
             origin,
             cq,
         })

@@ -146,7 +146,7 @@ impl Responder {
                 }
                 host.take_own_receive(queue, target.domain, target.cq)
             }
-            (None, Some(srq)) => host.take_shared_receive(srq, target.cq),
+            (None, Some(srq)) => host.take_shared_receive(srq, target.cq, target.domain.privileged),
             (None, None) => Err(TakeError::Broken),
         };
         taken.map_err(|error| match error {

@@ -178,3 +178,26 @@ fn a_bus_error_fails_the_request() {
     let source = nowhere(&mut pair.a);
     assert_eq!(pair.execute(Wqe::send(&[source])), [(1, LOCAL_PROTECTION)]);
 }
+
+#[test]
+fn the_qp_decides_whether_a_plain_srq_takes_the_reserved_key() {
+    for (qp_may, srq_may) in [(true, false), (false, true)] {
+        let mut pair = Pair::unconnected(Config::default());
+        let (chain, producers) = (pair.b.chain(1), pair.b.allocate(8));
+        let mut params = SrqParams::new(pair.b.pd, chain.ring(), producers);
+        params.privileged = srq_may;
+        let id = pair.b.card.create_srq(&params).unwrap();
+        let mut srq = SharedQueue {
+            id,
+            chain,
+            producers,
+        };
+        pair.a.create_qp(pair.a.plain_rc(), false);
+        pair.b.create_qp(pair.b.rc(Receives::Shared(id)), qp_may);
+        pair.connect(|_| ());
+        let (source, target) = (pair.a.holding(b"physical"), pair.b.empty(8));
+        pair.b.post_shared(&mut srq, 1, &[target.with_key(0)]);
+        assert_eq!(pair.execute(Wqe::send(&[source])) == [(1, OK)], qp_may);
+        assert_eq!(pair.b.bytes(target) == b"physical", qp_may);
+    }
+}

@@ -140,7 +140,7 @@ pub struct SrqCommand {
     pub producers: BusAddress,
     /// Its protection domain.
     pub pd: Pd,
-    /// Its buffers may use the reserved local key.
+    /// Its buffers may use the reserved local key. Firmware hears of this only for XRC.
     pub privileged: bool,
     /// It serves XRC, and the two fields below count.
     pub xrc: bool,

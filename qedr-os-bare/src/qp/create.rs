@@ -262,7 +262,8 @@ impl<'p, 'a, C: ControlPlane> Plan<'p, 'a, C> {
             srq: self.srq.map_or(0, Srq::number),
             xrc_domain: self.xrc_domain,
             signal_all: self.settings.signal_all,
-            privileged: self.settings.privileged,
+            // Firmware asks the queue pair about a shared receive's key. Ref: qed `qed_rdma_create_srq`.
+            privileged: self.settings.privileged || self.srq.is_some_and(|srq| srq.is_privileged),
         }
     }
 
