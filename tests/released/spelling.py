@@ -152,7 +152,8 @@ class Speller:
         for predicate in generics["where_predicates"]:
             if body := predicate.get("lifetime_predicate"):
                 bounds += [f"{body['lifetime']}: {other}" for other in body["outlives"]]
-            else:
+            # A derive may write `&[u8]: Format`, which asks nothing of a user.
+            elif "'generic'" in str(predicate) or "'outlives'" in str(predicate):
                 body = predicate["bound_predicate"]
                 bounds += [f"{self.type(body['type'])}: {self.type(bound)}" for bound in body["bounds"]]
         waived = {bound.partition(": ?")[0] for bound in bounds if ": ?" in bound}
