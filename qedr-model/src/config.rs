@@ -31,6 +31,9 @@ pub struct Config {
     pub flush_on_destroy: bool,
     /// How closely the checker watches doorbells.
     pub checks: Checks,
+    /// Whether the card has iWARP's host interface: its doorbells, limits and failures. The wire
+    /// stays RoCEv2, and the host joins two QPs as it would for RoCE. Default: false.
+    pub iwarp: bool,
 }
 
 impl Default for Config {
@@ -40,6 +43,7 @@ impl Default for Config {
             send_window: 64,
             flush_on_destroy: true,
             checks: Checks::default(),
+            iwarp: false,
         }
     }
 }

@@ -33,12 +33,15 @@ impl<B: Bus> Card<B> {
 
     /// Takes a 32-bit store to a doorbell page. `value` is the little-endian number on the bus.
     ///
-    /// As on the card, a receive doorbell is lost until the QP is ready to receive.
+    /// As on the card, a RoCE receive doorbell is lost until the QP is ready to receive.
     pub fn store32(&mut self, page: Dpi, offset: usize, value: u32) {
         const CQ_HIGH_HALF: usize = CQ_OFFSET + size_of::<u32>();
         match offset {
             SEND_OFFSET => self.ring(Doorbell::Send(value), Some(page)),
-            RECEIVE_OFFSET => self.ring(Doorbell::Receive(value), Some(page)),
+            RECEIVE_OFFSET if !self.config.iwarp => self.ring(Doorbell::Receive(value), Some(page)),
+            IWARP_RECEIVE_OFFSET | IWARP_FLAGS_OFFSET if self.config.iwarp => {
+                self.pair_doorbells(page, offset, value);
+            }
             CQ_OFFSET | CQ_HIGH_HALF => self.host.report(Mistake::TornDoorbell, None, None),
             _ => self.store_burst(page, offset, &value.to_le_bytes()),
         }
@@ -71,6 +74,28 @@ impl<B: Bus> Card<B> {
         }
     }
 
+    /// What firmware does between iWARP's two receive doorbells is unknown, so it waits for both.
+    fn pair_doorbells(&mut self, page: Dpi, offset: usize, value: u32) {
+        let (icid, flags) = icid_and_producer(&value.to_le_bytes());
+        let Some(qp) = self
+            .qps
+            .get_mut(QpId::of_icid(icid).slot())
+            .filter(|qp| qp.id.0 == icid)
+        else {
+            return self.host.report(Mistake::UnknownIcid(icid), None, None);
+        };
+        let is_first = offset == IWARP_RECEIVE_OFFSET;
+        match core::mem::replace(&mut qp.first_doorbell, is_first.then_some(value)) {
+            None if is_first => {}
+            Some(first) if !is_first && flags == IWARP_POST_RQ => {
+                self.ring(Doorbell::Receive(first), Some(page));
+            }
+            _ => self
+                .host
+                .report(Mistake::UnpairedDoorbell, Some(Queue::Receive(qp.id)), None),
+        }
+    }
+
     fn ring(&mut self, doorbell: Doorbell, page: Option<Dpi>) {
         let host = &mut self.host;
         host.counters.doorbells += 1;
@@ -99,7 +124,7 @@ impl<B: Bus> Card<B> {
         let (icid, producer) = icid_and_producer(&value.to_le_bytes());
         let id = QpId::of_icid(icid);
         let named = icid
-            == if send {
+            == if send && !self.config.iwarp {
                 id.send_icid()
             } else {
                 id.receive_icid()
@@ -123,7 +148,8 @@ impl<B: Bus> Card<B> {
             QpState::Init | QpState::ReadyToReceive => send,
             _ => false,
         };
-        if producer == queue.producer || !early && state == QpState::Init && page.is_some() {
+        let is_lost = !early && state == QpState::Init && page.is_some() && !self.config.iwarp;
+        if producer == queue.producer || is_lost {
             return;
         }
         if early {
@@ -181,6 +207,9 @@ impl<B: Bus> Card<B> {
             .get_mut(id.slot())
             .filter(|qp| qp.state.is_sending())?;
         let (connection, busy) = (qp.connection?, qp.has_requests());
+        if connection.iwarp && DPM_MODE.get(burst) == MODE_ENHANCED {
+            return Some(Err(Mistake::DpmNotAllowed("iWARP has no enhanced mode")));
+        }
         let (queue, bus) = (qp.send_queue()?, &mut self.host.bus);
         if busy || producer != queue.producer.wrapping_add(1) {
             return Some(Err(Mistake::DpmNotAllowed(

@@ -18,6 +18,8 @@ pub enum QpEvent {
     XrcDomainViolation,
     /// An XRC request named no XRC SRQ.
     InvalidXrcSrq,
+    /// A message found no receive, which [iWARP](crate::Config::iwarp) cannot wait for.
+    NoReceive,
 }
 
 /// An interrupt or an asynchronous event, from [`Card::next_event`](crate::Card::next_event).
@@ -79,6 +81,7 @@ impl Event {
                 QpEvent::Catastrophic => 9,
                 QpEvent::XrcDomainViolation => 13,
                 QpEvent::InvalidXrcSrq => 14,
+                QpEvent::NoReceive => return None,
             },
         })
     }

@@ -184,6 +184,10 @@ pub(crate) mod doorbell {
 
     pub const SEND_OFFSET: usize = 0x210;
     pub const RECEIVE_OFFSET: usize = 0x2c8;
+    pub const IWARP_RECEIVE_OFFSET: usize = 0x2d8;
+    /// iWARP's second receive doorbell, which has this value in place of a producer.
+    pub const IWARP_FLAGS_OFFSET: usize = 0x358;
+    pub const IWARP_POST_RQ: u16 = 2;
     pub const CQ_OFFSET: usize = 0x260;
     /// A DPM burst lies below this offset.
     pub const DPM_END: usize = 0x200;

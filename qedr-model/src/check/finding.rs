@@ -39,7 +39,7 @@ pub enum Mistake {
     UnsupportedType(u8),
     /// A receive has more than 4 SGEs, or none outside an SRQ.
     WrongSgeCount(u8),
-    /// A WQE is inline, but is not a send or write of at most 256 bytes.
+    /// A WQE is inline, but is not a send or write of at most 256 bytes, or on iWARP 128.
     WrongInline,
     /// A QP without the privilege asked to fast-register or invalidate.
     Unprivileged,
@@ -69,6 +69,8 @@ pub enum Mistake {
     DpmBroken,
     /// A DPM burst went past 64 bytes without a flush.
     DpmNotFlushed,
+    /// iWARP's two receive doorbells did not come in turn, or the second had a wrong value.
+    UnpairedDoorbell,
 }
 
 impl fmt::Display for Mistake {
@@ -99,7 +101,10 @@ impl fmt::Display for Mistake {
             }
             Self::UnsupportedType(code) => write!(f, "the card has no request of type {code}"),
             Self::WrongSgeCount(count) => write!(f, "a receive cannot have {count} SGEs"),
-            Self::WrongInline => write!(f, "only a send or write of up to 256 bytes can be inline"),
+            Self::WrongInline => write!(
+                f,
+                "only a send or write of up to 256 bytes (iWARP: 128) can be inline"
+            ),
             Self::Unprivileged => write!(f, "this QP may not fast-register or invalidate"),
             Self::RingOverrun => write!(f, "the producer overruns the ring"),
             Self::ProducerWentBack => write!(f, "the producer went backwards"),
@@ -114,6 +119,10 @@ impl fmt::Display for Mistake {
             Self::DpmNotAllowed(reason) => write!(f, "DPM is not allowed: {reason}"),
             Self::DpmBroken => write!(f, "the DPM burst's stores do not run from start to end"),
             Self::DpmNotFlushed => write!(f, "the DPM burst lacks a flush after 64 bytes"),
+            Self::UnpairedDoorbell => write!(
+                f,
+                "an iWARP receive doorbell needs one flags doorbell after it"
+            ),
         }
     }
 }

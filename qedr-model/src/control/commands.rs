@@ -180,6 +180,9 @@ impl<B: Bus> Card<B> {
         {
             return Err(ControlError::Invalid("an RC QP cannot use an XRC SRQ"));
         }
+        if self.config.iwarp {
+            check_for_iwarp(params.kind)?;
+        }
         let id = QpId::of_slot(self.qps.vacancy()?);
         let qp = Box::new(Qp::new(id, params, self.barriers)?);
         self.qps.insert(qp)?;
@@ -191,7 +194,7 @@ impl<B: Bus> Card<B> {
     /// Changes the attributes that are `Some`.
     ///
     /// The MTU is fixed once the QP is ready to receive, and each sequence number once its half
-    /// runs. Flush CQEs come with the next step. As on the card, a QP that has never been ready to
+    /// runs. Flush CQEs come with the next step. As on the card, a RoCE QP that has never been ready to
     /// receive flushes nothing.
     pub fn modify_qp(&mut self, id: QpId, change: &QpAttributes) -> Result<()> {
         let params = self.find_qp(id)?.params;
@@ -204,7 +207,7 @@ impl<B: Bus> Card<B> {
         }
         let qp = self.qps.find_mut(id.slot())?;
         let former_peer = qp.peer();
-        qp.modify(change, self.config.checks)?;
+        qp.modify(change, &self.config)?;
         if let Some(peer) = former_peer.filter(|_| qp.peer() != former_peer) {
             self.schedule.withdraw(id, peer);
         }
@@ -262,4 +265,28 @@ impl<B: Bus> Card<B> {
             Dependency::Srq(id) => self.host.srqs.add_users(id.0, change),
         });
     }
+}
+
+/// qed keeps an iWARP QP's page lists in 12 and 4 KiB of its own. Ref: Linux `iwarp_common.h`.
+fn check_for_iwarp(kind: QpKind) -> Result<()> {
+    const MAX_SEND_PAGES: u32 = 1536;
+    const MAX_RECEIVE_PAGES: u32 = 512;
+    let QpKind::Rc {
+        send_ring,
+        receives,
+        ..
+    } = kind
+    else {
+        return Err(ControlError::Invalid("iWARP has no XRC"));
+    };
+    let fits = |ring, limit| match ring {
+        Ring::Contiguous { pages, .. } | Ring::Table { pages, .. } => pages <= limit,
+    };
+    let receives_fit = match receives {
+        Receives::Own(ring) => fits(ring, MAX_RECEIVE_PAGES),
+        Receives::Shared(_) => true,
+    };
+    (fits(send_ring, MAX_SEND_PAGES) && receives_fit)
+        .then_some(())
+        .ok_or(ControlError::Invalid("an iWARP ring has too many pages"))
 }

@@ -52,7 +52,7 @@ impl QpId {
         self.0
     }
 
-    /// The icid in the send queue's doorbells.
+    /// The icid in the send queue's doorbells. On [iWARP](crate::Config::iwarp) they have the receive queue's.
     pub const fn send_icid(self) -> u16 {
         self.0 | 1
     }

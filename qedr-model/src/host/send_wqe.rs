@@ -131,6 +131,17 @@ impl Transfer {
         }
     }
 
+    /// iWARP has no immediate values, and less room for inline data.
+    pub fn check_for_iwarp(&self) -> Result<(), Mistake> {
+        const MAX_INLINE: u32 = 128;
+        match (self.operation, self.trailer, self.data) {
+            (Operation::Send, Trailer::Immediate, _) => Err(Mistake::UnsupportedType(1)),
+            (_, Trailer::Immediate, _) => Err(Mistake::UnsupportedType(4)),
+            (.., Data::Inline { .. }) if self.length > MAX_INLINE => Err(Mistake::WrongInline),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the request uses up one of the peer's receives.
     pub fn takes_receive(&self) -> bool {
         self.operation == Operation::Send || self.trailer == Trailer::Immediate

@@ -9,6 +9,7 @@ pub(crate) struct Connection {
     pub id: QpId,
     pub path: Path,
     pub xrc: bool,
+    pub iwarp: bool,
     pub(super) handle: u64,
     pub(super) peer_qp: u32,
     pub(super) mtu_log: u32,

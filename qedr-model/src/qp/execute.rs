@@ -150,6 +150,7 @@ impl Responder {
             (None, None) => Err(TakeError::Broken),
         };
         taken.map_err(|error| match error {
+            TakeError::Empty if connection.iwarp => Refusal::invalid(QpEvent::NoReceive),
             TakeError::Empty => Refusal::NotReady,
             TakeError::Broken => Refusal::OPERATIONAL,
         })

@@ -22,7 +22,7 @@ use crate::host::{Domain, Host, RingMemory, WorkQueue};
 use crate::schedule::{Allowance, Load};
 use crate::wire::{Headers, PSN_MASK, Sender};
 use crate::{
-    Bus, Checks, ControlError, Event, QpAttributes, QpEvent, QpId, QpKind, QpParams, QpState,
+    Bus, Config, ControlError, Event, Path, QpAttributes, QpEvent, QpId, QpKind, QpParams, QpState,
     Queue, Receives, SrqId,
 };
 
@@ -34,6 +34,8 @@ pub(crate) struct Qp {
     pub state: QpState,
     /// Present from ready-to-receive until a reset: while firmware would hold the QP.
     pub connection: Option<Connection>,
+    /// An iWARP receive doorbell that awaits its second.
+    pub first_doorbell: Option<u32>,
     attributes: QpAttributes,
     requester: Option<Requester>,
     responder: Option<Responder>,
@@ -99,6 +101,7 @@ impl Qp {
             params: *params,
             state: QpState::Reset,
             connection: None,
+            first_doorbell: None,
             attributes: QpAttributes::default(),
             requester,
             responder: source.map(Responder::new),
@@ -107,7 +110,7 @@ impl Qp {
     }
 
     /// Applies any valid change but a reset.
-    pub fn modify(&mut self, change: &QpAttributes, checks: Checks) -> Result<(), ControlError> {
+    pub fn modify(&mut self, change: &QpAttributes, config: &Config) -> Result<(), ControlError> {
         let (from, to) = (self.state, change.state.unwrap_or(self.state));
         if change.state.is_some() && !from.may_become(to) {
             return Err(ControlError::Transition(from, to));
@@ -117,8 +120,14 @@ impl Qp {
             // Packets in flight were cut to this size.
             attributes.mtu = self.attributes.mtu;
         }
-        if to.is_connected() {
-            self.connection = Some(self.connect(&attributes, checks)?);
+        // iWARP's firmware holds a QP from its creation, and so flushes one that never had a peer.
+        let is_stillborn = config.iwarp && to == QpState::Error && self.connection.is_none();
+        if is_stillborn {
+            (attributes.path, attributes.peer_qp) =
+                (Some(Path::from_gids([0; _], [0; _])), Some(0));
+        }
+        if to.is_connected() || is_stillborn {
+            self.connection = Some(self.connect(&attributes, config)?);
         }
         let psn = |psn: Option<u32>| psn.unwrap_or(0) & PSN_MASK;
         match (from, to, &mut self.requester, &mut self.responder) {
@@ -136,7 +145,7 @@ impl Qp {
         Ok(())
     }
 
-    fn connect(&self, given: &QpAttributes, checks: Checks) -> Result<Connection, ControlError> {
+    fn connect(&self, given: &QpAttributes, config: &Config) -> Result<Connection, ControlError> {
         Ok(Connection {
             id: self.id,
             handle: self.params.handle,
@@ -155,7 +164,8 @@ impl Qp {
             retry_count: given.retry_count.unwrap_or(0),
             rnr_retry_count: given.rnr_retry_count.unwrap_or(0),
             min_rnr_timer: given.min_rnr_timer.unwrap_or(0),
-            checks,
+            iwarp: config.iwarp,
+            checks: config.checks,
         })
     }
 
@@ -224,7 +234,9 @@ impl Qp {
     pub fn fail<B>(&mut self, host: &mut Host<B>, Failure(event): Failure) {
         if self.state != QpState::Error {
             (self.state, self.draining) = (QpState::Error, false);
-            if let Some(event) = event {
+            // iWARP's connection is the host's to end, so it must hear of every failure.
+            let is_iwarp = self.connection.is_some_and(|connection| connection.iwarp);
+            if let Some(event) = event.or(is_iwarp.then_some(QpEvent::Catastrophic)) {
                 self.raise(host, event);
             }
         }
@@ -295,7 +307,7 @@ impl Qp {
 
     /// Stops the QP for good, and queues its last CQEs.
     pub fn abandon(&mut self, host: &mut Host<impl Bus>) {
-        self.fail(host, Failure(None));
+        (self.state, self.draining) = (QpState::Error, false);
         if let Some(responder) = &mut self.responder {
             responder.fall_silent();
         }

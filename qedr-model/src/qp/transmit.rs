@@ -151,6 +151,9 @@ impl Requester {
         if returns_data && connection.max_reads_out == 0 {
             return Err(Stop::Error(SendStatus::LocalQpOperation, None));
         }
+        if connection.iwarp {
+            transfer.check_for_iwarp().map_err(WqeError::Malformed)?;
+        }
         if transfer.invalidate_after && !self.domain.privileged {
             return Err(WqeError::Malformed(Mistake::Unprivileged).into());
         }

@@ -8,6 +8,7 @@ mod dpm;
 mod errors;
 mod explain;
 mod faults;
+mod iwarp;
 mod memory;
 mod recovery;
 mod requests;
