@@ -1,15 +1,19 @@
-"""Runs the checks, one after another, against the guest that tests/vm/boot has started."""
+"""Runs the checks, one after another, and has tests/vm/boot start each guest that they need."""
 
 import argparse
+import os
+import subprocess
 import sys
 import time
 
+import connections
 import kernel_log
+import nvme
 import rdma_core
 import real_driver
 import safe_api
 import soft_roce
-from harness import BUILD, CARD_LOG, CHECKS, GUEST, Check, Failure, require
+from harness import BUILD, CARD_LOG, CHECKS, GUEST, PROJECT, Check, Failure, require
 
 
 def exit_unless_guest_answers() -> None:
@@ -39,11 +43,16 @@ def main() -> int:
     parser.add_argument("--short", action="store_true", help="run a few checks of each kind")
     parser.add_argument("--only", default="", help="run the checks whose names hold this text")
     options = parser.parse_args()
-    for module in (real_driver, safe_api, rdma_core, soft_roce):
+    for module in (real_driver, safe_api, rdma_core, soft_roce, connections, nvme):
         module.add_checks()
     chosen = [check for check in CHECKS if options.only in check.name and (check.is_short or not options.short)]
     if not chosen:
         parser.error(f"no check has '{options.only}' in its name")
+    if "QEDR_GUEST" not in os.environ:
+        command = [PROJECT / "tests/vm/boot", sys.executable, "-B", *sys.argv]
+        guests = dict.fromkeys(check.guest for check in chosen)
+        return int(any([subprocess.call(command, env=os.environ | {"QEDR_VM": guest}) for guest in guests]))
+    chosen = [check for check in chosen if check.guest == os.environ.get("QEDR_VM", "roce")]
     chosen.append(Check("the kernel has no warning or oops", kernel_log.is_clean, True))
 
     failed = [check.name for check in chosen if not passes(check)]

@@ -39,13 +39,16 @@ class Check:
     name: str
     run: Callable[[], str | None]  # may return a remark for the report
     is_short: bool
+    guest: str = "roce"  # as tests/vm/boot names it
 
 
 CHECKS: list[Check] = []
 
 
-def add(name: str, function: Callable[..., str | None], *arguments: object, short: bool = False) -> None:
-    CHECKS.append(Check(name, partial(function, *arguments), short))
+def add(
+    name: str, function: Callable[..., str | None], *arguments: object, short: bool = False, guest: str = "roce"
+) -> None:
+    CHECKS.append(Check(name, partial(function, *arguments), short, guest))
 
 
 @dataclass(frozen=True)
@@ -133,13 +136,17 @@ def start_pair(server: Side, client: Side, address: str) -> Iterator[tuple[Proce
 def run_pair(server: Side, client: Side, sign: str, address: str = "127.0.0.1") -> list[str]:
     """Both programs must succeed, and print `sign`. Returns their outputs."""
     with start_pair(server, client, address) as pair:
-        # Once one has failed, the other may wait for ever.
-        deadline = time.monotonic() + pair[1].seconds
-        while time.monotonic() < deadline:
-            statuses = [process.child.poll() for process in pair]
-            if any(statuses) or None not in statuses:
-                break
-            time.sleep(0.05)
-        outputs = [process.output() for process in pair]
-        require(statuses == [0, 0] and all(sign in output for output in outputs), f"{pair[0]}\n{pair[1]}")
-        return outputs
+        return finish_pair(pair, sign)
+
+
+def finish_pair(pair: Sequence[Process], sign: str) -> list[str]:
+    # Once one has failed, the other may wait for ever.
+    deadline = time.monotonic() + pair[1].seconds
+    while time.monotonic() < deadline:
+        statuses = [process.child.poll() for process in pair]
+        if any(statuses) or None not in statuses:
+            break
+        time.sleep(0.05)
+    outputs = [process.output() for process in pair]
+    require(statuses == [0, 0] and all(sign in output for output in outputs), f"{pair[0]}\n{pair[1]}")
+    return outputs

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from harness import GUEST, HOST, PROGRAMS, RELEASE, Failure, Side, Word, add, require, run_pair
+from harness import GUEST, HOST, PROGRAMS, RELEASE, Failure, Place, Side, Word, add, require, run_pair
 
 RXE = GUEST.under("env", "RDMAV_DRIVERS=rxe")
 GIDS = "/sys/class/infiniband/rxe0/ports/1/gids"
 STOCK = ("--provider", "stock")
 LOSS = ("--drop", "0.02", "--drop-incoming", "0.02")
 # Retries would hide packets that the card rejects. It prints only the counters that are not zero.
-REJECTED = {"malformed", "bad_icrc", "wrong_peer"}
+REJECTED = {"malformed", "bad_icrc", "wrong_peer", "cm_malformed", "cm_unsupported"}
 # Left alone, perftest asks the card for as many outstanding reads as Soft-RoCE has: 128.
 STREAMS = {
     "ib_send_bw": ["--size=16384"],
@@ -54,15 +54,21 @@ def perftest(name: str, *flags: Word) -> Program:
     return lambda device, gid, _: [name, "-F", "-n", 200, *flags, "-d", device, "-x", gid]
 
 
+def card_at(network: Network, flags: Sequence[str]) -> Place:
+    return HOST.under(RELEASE / "qedr", "run", "--stats", "--address", network.host, *flags, "--")
+
+
 def meet(program: Program, sign: str, network: Network, flags: Sequence[str], model_serves: bool) -> str:
-    card = HOST.under(RELEASE / "qedr", "run", "--stats", "--address", network.host, *flags, "--")
-    model = Side(card, program("qedr0", 0, IPV4.host))
+    model = Side(card_at(network, flags), program("qedr0", 0, IPV4.host))
     rxe = Side(RXE, program("rxe0", rxe_gid_index(network), GUEST_ADDRESS))
     if model_serves:
         output, _ = run_pair(model, rxe, sign, IPV4.host)
     else:
         _, output = run_pair(rxe, model, sign, GUEST_ADDRESS)
+    return judge_counters(output, flags)
 
+
+def judge_counters(output: str, flags: Sequence[str]) -> str:
     counters = {name: int(count) for name, count in re.findall(r"^(\w+) +(\d+)$", output, re.MULTILINE)}
     require("cqes" in counters and not counters.keys() & REJECTED, output)
     dropped = counters.get("packets_dropped", 0)

@@ -16,7 +16,7 @@ int chain_alloc(struct qed_dev *card, struct qed_chain *chain, struct qed_chain_
 	dma_addr_t address;
 	void *memory;
 
-	if (params->mode != QED_CHAIN_MODE_PBL || params->ext_pbl_virt)
+	if (params->mode != QED_CHAIN_MODE_PBL)
 		return -EOPNOTSUPP;
 	entries = kcalloc(pages, sizeof(*entries), GFP_KERNEL);
 	if (!entries)
@@ -36,6 +36,11 @@ int chain_alloc(struct qed_dev *card, struct qed_chain *chain, struct qed_chain_
 		.p_virt_addr = memory, .p_phys_addr = address, .pbl.pp_addr_tbl = entries,
 		.pbl_sp = { .table_virt = memory + ring_size, .table_phys = address + ring_size },
 	};
+	/* An iWARP QP has its page lists before it has its rings. */
+	if (params->ext_pbl_virt) {
+		chain->pbl_sp.table_virt = params->ext_pbl_virt;
+		chain->pbl_sp.table_phys = params->ext_pbl_phys;
+	}
 	for (page = 0; page < pages; page++) {
 		entries[page].virt_addr = memory + page * QED_CHAIN_PAGE_SIZE;
 		chain->pbl_sp.table_virt[page] = cpu_to_le64(address + page * QED_CHAIN_PAGE_SIZE);

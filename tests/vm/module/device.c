@@ -21,6 +21,10 @@ static char *interface = "qede0";
 module_param(interface, charp, 0444);
 MODULE_PARM_DESC(interface, "The network interface whose addresses become the GIDs");
 
+bool is_iwarp;
+module_param_named(iwarp, is_iwarp, bool, 0444);
+MODULE_PARM_DESC(iwarp, "Whether the card has iWARP's host interface");
+
 static struct qed_dev the_card;
 static struct net_device *netdev;
 static struct qedr_dev *qedr;
@@ -48,7 +52,8 @@ static struct qed_rdma_port port = {
 static int fill_dev_info(struct qed_dev *card, struct qed_dev_rdma_info *info)
 {
 	*info = (struct qed_dev_rdma_info){
-		.common.num_hwfns = 1, .rdma_type = QED_RDMA_TYPE_ROCE, .user_dpm_enabled = true,
+		.common.num_hwfns = 1, .user_dpm_enabled = true,
+		.rdma_type = is_iwarp ? QED_RDMA_TYPE_IWARP : QED_RDMA_TYPE_ROCE,
 	};
 	return 0;
 }
@@ -86,9 +91,6 @@ static int get_interrupts(struct qed_dev *card, struct qed_int_info *info)
 	return 0;
 }
 
-/* Defines an operation whose answer never changes. */
-#define ANSWER(name, value, ...) static typeof(value) name(__VA_ARGS__) { return value; }
-
 ANSWER(get_context, (void *)&the_card, struct qed_dev *card)
 ANSWER(query_device, &attributes, void *card)
 ANSWER(query_port, &port, void *card)
@@ -102,16 +104,6 @@ ANSWER(stop, 0, void *card)
 ANSWER(add_record, 0, struct qed_dev *card, void __iomem *doorbell, void *record,
        enum qed_db_rec_width width, enum qed_db_rec_space space)
 ANSWER(remove_record, 0, struct qed_dev *card, void __iomem *doorbell, void *record)
-/* QP 1 must open for the device to register. It carries nothing, so librdmacm cannot connect. */
-ANSWER(ll2_acquire, 0, void *card, struct qed_ll2_acquire_data *data)
-ANSWER(ll2_start_or_stop, 0, void *card, u8 handle)
-ANSWER(ll2_filter, 0, struct qed_dev *card, u8 *old_address, const u8 *new_address)
-ANSWER(ll2_receive, 0, void *card, u8 handle, dma_addr_t address, u16 size, void *cookie, u8 notify)
-ANSWER(ll2_send, -ENETDOWN, void *card, u8 handle, struct qed_ll2_tx_pkt_info *packet, bool notify)
-
-static void ll2_release(void *card, u8 handle)
-{
-}
 
 static const struct qed_common_ops common_ops = {
 	.sb_init = sb_init, .sb_release = sb_release,
@@ -126,10 +118,6 @@ static struct qed_rdma_ops rdma_ops = {
 	.rdma_query_device = query_device, .rdma_query_port = query_port,
 	.rdma_get_start_sb = first_status_block, .rdma_get_min_cnq_msix = count_cnqs,
 	.rdma_get_rdma_int = get_interrupts, .rdma_set_rdma_int = set_interrupts,
-	.ll2_acquire_connection = ll2_acquire, .ll2_release_connection = ll2_release,
-	.ll2_establish_connection = ll2_start_or_stop, .ll2_terminate_connection = ll2_start_or_stop,
-	.ll2_set_mac_filter = ll2_filter, .ll2_post_rx_buffer = ll2_receive,
-	.ll2_prepare_tx_packet = ll2_send,
 };
 
 const struct qed_rdma_ops *qed_get_rdma_ops(void)
@@ -184,6 +172,11 @@ static int __init find_card(void)
 	cnq_interrupt.vector = pci_irq_vector(interrupter, CNQ_VECTOR);
 	add_object_ops(&rdma_ops);
 	add_qp_ops(&rdma_ops);
+	add_gsi_ops(&rdma_ops);
+	if (add_iwarp_ops(&rdma_ops))
+		return -ENOMEM;
+	if (is_iwarp)
+		attributes.max_inline = IWARP_REQ_MAX_INLINE_DATA_SIZE;
 	return request_irq(pci_irq_vector(interrupter, EVENT_VECTOR), on_event, 0, KBUILD_MODNAME,
 			   &the_card);
 }

@@ -31,7 +31,7 @@ s64 mailbox_exchange(enum opcode opcode, u64 object, void *body, size_t size)
 }
 
 /*
- * An event's handle is a pointer of qedr's. Firmware ends a destroy command behind the object's
+ * An event's handle is a pointer to its object. Firmware ends a destroy command behind the object's
  * last event, so those commands call this too before qedr frees anything.
  */
 void deliver_events(struct qed_dev *card)
@@ -40,7 +40,11 @@ void deliver_events(struct qed_dev *card)
 	unsigned long flags;
 
 	spin_lock_irqsave(&event_lock, flags);
-	while (command_with(NEXT_EVENT, 0, &event) > 0)
-		card->events.affiliated_event(card->events.context, event.code, &event.handle);
+	while (command_with(NEXT_EVENT, 0, &event) > 0) {
+		if (is_iwarp && event.code != QED_IWARP_EVENT_SRQ_LIMIT)
+			iwarp_fail((struct qed_rdma_qp *)event.handle, event.code);
+		else
+			card->events.affiliated_event(card->events.context, event.code, &event.handle);
+	}
 	spin_unlock_irqrestore(&event_lock, flags);
 }

@@ -4,13 +4,26 @@
 
 #include "stand_in.h"
 
-enum { QP_NUMBER_PREFIX = 0xff0000 };
+static void free_qp(struct qed_dev *card, struct qed_rdma_qp *qp)
+{
+	if (qp->shared)
+		dma_free_coherent(&card->pci->dev, IWARP_SHARED_QUEUE_PAGE_SIZE, qp->shared, qp->shared_address);
+	kfree(qp);
+}
 
-struct qed_rdma_qp {
-	u16 icid;
-	/* Firmware reports only states and sequence numbers. A query takes the rest from here. */
-	struct qed_rdma_query_qp_out_params kept;
-};
+/* On iWARP qedr gets room for the page lists, and fills them once the QP exists. */
+static bool lend_page_lists(struct qed_dev *card, struct qed_rdma_qp *qp, struct qp *params,
+			    struct qed_rdma_create_qp_out_params *out)
+{
+	qp->shared = dma_alloc_coherent(&card->pci->dev, IWARP_SHARED_QUEUE_PAGE_SIZE,
+					&qp->shared_address, GFP_KERNEL);
+	out->sq_pbl_virt = qp->shared + IWARP_SHARED_QUEUE_PAGE_SQ_PBL_OFFSET;
+	out->rq_pbl_virt = qp->shared + IWARP_SHARED_QUEUE_PAGE_RQ_PBL_OFFSET;
+	out->sq_pbl_phys = params->send_ring.table = qp->shared_address + IWARP_SHARED_QUEUE_PAGE_SQ_PBL_OFFSET;
+	out->rq_pbl_phys = params->receive_ring.table = qp->shared_address + IWARP_SHARED_QUEUE_PAGE_RQ_PBL_OFFSET;
+	params->event_handle = (u64)qp;
+	return qp->shared;
+}
 
 static struct qed_rdma_qp *create_qp(void *card, struct qed_rdma_create_qp_in_params *in,
 				     struct qed_rdma_create_qp_out_params *out)
@@ -26,10 +39,15 @@ static struct qed_rdma_qp *create_qp(void *card, struct qed_rdma_create_qp_in_pa
 		.signal_all = in->signal_all, .privileged = in->fmr_and_reserved_lkey,
 	};
 
-	if (!qp || keep(&qp->icid, command_with(CREATE_QP, 0, &params))) {
-		kfree(qp);
+	if (!qp)
+		return NULL;
+	if ((is_iwarp && !lend_page_lists(card, qp, &params, out)) ||
+	    keep(&qp->icid, command_with(CREATE_QP, 0, &params))) {
+		free_qp(card, qp);
 		return NULL;
 	}
+	if (is_iwarp)
+		WARN_ON(iwarp_move(qp, QED_ROCE_QP_STATE_INIT));
 	out->icid = qp->icid;
 	out->qp_id = QP_NUMBER_PREFIX | qp->icid;
 	return qp;
@@ -72,6 +90,9 @@ static int modify_qp(void *card, struct qed_rdma_qp *qp, struct qed_rdma_modify_
 		.notify_drained = kept->sqd_async = in->sqd_async,
 	};
 
+	/* All that a program can do to an iWARP QP is to end its connection. */
+	if (is_iwarp)
+		return GIVEN(RDMA, NEW_STATE) && in->new_state >= QED_ROCE_QP_STATE_SQD ? iwarp_move(qp, in->new_state) : 0;
 	if (GIVEN(RDMA, RDMA_OPS_EN)) {
 		kept->incoming_rdma_write_en = in->incoming_rdma_write_en;
 		kept->incoming_rdma_read_en = in->incoming_rdma_read_en;
@@ -106,11 +127,11 @@ static int query_qp(void *card, struct qed_rdma_qp *qp, struct qed_rdma_query_qp
 
 static int destroy_qp(void *card, struct qed_rdma_qp *qp)
 {
-	int status = command(DESTROY_QP, qp->icid);
+	int status = (is_iwarp ? iwarp_move(qp, QED_ROCE_QP_STATE_ERR) : 0) ?: command(DESTROY_QP, qp->icid);
 
 	WARN_ON(status);
 	deliver_events(card);
-	kfree(qp);
+	free_qp(card, qp);
 	return status;
 }
 

@@ -3,12 +3,13 @@
 #define STAND_IN_H
 
 #include <linux/pci.h>
+#include <linux/qed/iwarp_common.h>
 #include <linux/qed/qed_rdma_if.h>
 #include <rdma/ib_verbs.h>
 
 #include "mailbox.h"
 
-enum { COMMAND_BAR = 0, DOORBELL_BAR = 2, DOORBELL_PAGE = SZ_4K };
+enum { COMMAND_BAR = 0, DOORBELL_BAR = 2, DOORBELL_PAGE = SZ_4K, QP_NUMBER_PREFIX = 0xff0000 };
 
 /* qedr holds a pointer to this, and never looks inside. */
 struct qed_dev {
@@ -16,6 +17,22 @@ struct qed_dev {
 	void __iomem *doorbells;
 	struct qed_rdma_events events;
 };
+
+/* Nor does it look inside this. */
+struct qed_rdma_qp {
+	u16 icid;
+	/* Firmware reports only states and sequence numbers. A query takes the rest from here. */
+	struct qed_rdma_query_qp_out_params kept;
+	/* For iWARP: the page lists, which qed keeps, and the QP's end of its connection. */
+	void *shared;
+	dma_addr_t shared_address;
+	struct end *end;
+};
+
+extern bool is_iwarp;
+
+/* Defines an operation whose answer never changes. */
+#define ANSWER(name, value, ...) static typeof(value) name(__VA_ARGS__) { return value; }
 
 /* mailbox.c */
 int mailbox_open(struct pci_dev *pci);
@@ -48,8 +65,14 @@ static inline u64 remote_access(bool write, bool read, bool atomic)
 int chain_alloc(struct qed_dev *card, struct qed_chain *chain, struct qed_chain_init_params *params);
 void chain_free(struct qed_dev *card, struct qed_chain *chain);
 
-/* objects.c and qp.c each fill in their share of the operations. */
+/* iwarp.c */
+int iwarp_move(struct qed_rdma_qp *qp, enum qed_roce_qp_state state);
+void iwarp_fail(struct qed_rdma_qp *qp, enum qed_iwarp_event_type cause);
+
+/* Each file fills in its share of the operations. */
 void add_object_ops(struct qed_rdma_ops *ops);
 void add_qp_ops(struct qed_rdma_ops *ops);
+void add_gsi_ops(struct qed_rdma_ops *ops);
+int add_iwarp_ops(struct qed_rdma_ops *ops);
 
 #endif

@@ -25,12 +25,16 @@ pub struct Device {
     /// Asynchronous events that the guest has yet to fetch.
     events: VecDeque<mailbox::Event>,
     started: Instant,
+    is_iwarp: bool,
 }
 
 impl Device {
-    pub fn new(memory: GuestMemory, interrupts: Interrupts) -> Self {
+    pub fn new(memory: GuestMemory, interrupts: Interrupts, is_iwarp: bool) -> Self {
+        let mut config = Config::default();
+        config.iwarp = is_iwarp;
         Self {
-            card: Card::new(Config::default(), memory),
+            is_iwarp,
+            card: Card::new(config, memory),
             config_space: ConfigSpace::new(),
             interrupts,
             events: VecDeque::new(),
@@ -124,11 +128,17 @@ impl Device {
     fn announce(&mut self, event: Event) -> Result<()> {
         let handle = match event {
             Event::Interrupt { .. } => return Ok(self.interrupts.raise(Vector::Cnq)?),
+            // Each QP that it stops has an event of its own.
+            Event::CqOverflow { .. } if self.is_iwarp => return Ok(()),
             Event::CqOverflow { handle, .. } | Event::Qp { handle, .. } => Some(handle),
             Event::SrqLimit { srq } => Some(srq.0.into()),
             _ => None,
         };
-        let known = event.firmware_code().zip(handle);
+        let code = match self.is_iwarp {
+            true => firmware::iwarp_code(event),
+            false => event.firmware_code(),
+        };
+        let known = code.zip(handle);
         let (code, handle) = known.with_context(|| format!("firmware has no {event:?}"))?;
         self.events.push_back(mailbox::Event {
             code: code.into(),

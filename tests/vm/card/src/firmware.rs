@@ -6,9 +6,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use qedr_model::{
-    Access, Bus, Card, CnqId, CnqParams, ControlError, CqId, CqParams, Dpi, Mapping, Path, PdId,
-    QpAttributes, QpId, QpKind, QpParams, QpState, Receives, RegionParams, Ring, SrqId, SrqParams,
-    Tid, XrcdId,
+    Access, Bus, Card, CnqId, CnqParams, ControlError, CqId, CqParams, Dpi, Event, Mapping, Path,
+    PdId, QpAttributes, QpEvent, QpId, QpKind, QpParams, QpState, Receives, RegionParams, Ring,
+    SrqId, SrqParams, Tid, XrcdId,
 };
 
 use crate::mailbox::{self, Mailbox, Opcode};
@@ -65,6 +65,25 @@ pub fn execute(
         Opcode::DestroyQp => card.destroy_qp(QpId(id))?,
     }
     Ok(0)
+}
+
+/// The event in Linux's `enum qed_iwarp_event_type`.
+pub fn iwarp_code(event: Event) -> Option<u8> {
+    const RQ_EMPTY: u8 = 6;
+    const QP_CATASTROPHIC: u8 = 10;
+    const LOCAL_ACCESS_ERROR: u8 = 12;
+    const REMOTE_OPERATION_ERROR: u8 = 13;
+    const SRQ_LIMIT: u8 = 15;
+    match event {
+        Event::Qp { event, .. } => Some(match event {
+            QpEvent::NoReceive => RQ_EMPTY,
+            QpEvent::AccessViolation => LOCAL_ACCESS_ERROR,
+            QpEvent::InvalidRequest => REMOTE_OPERATION_ERROR,
+            _ => QP_CATASTROPHIC,
+        }),
+        Event::SrqLimit { .. } => Some(SRQ_LIMIT),
+        _ => None,
+    }
 }
 
 fn ring(ring: mailbox::Ring) -> Ring {

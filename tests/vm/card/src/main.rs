@@ -1,4 +1,4 @@
-//! `qedr-vm-card QEMU [ARGUMENTS]`: runs QEMU with a model card on its PCI bus.
+//! `qedr-vm-card roce|iwarp QEMU [ARGUMENTS]`: runs QEMU with a model card on its PCI bus.
 //!
 //! The card sees what a real one would: every store to its doorbell pages, and the guest's
 //! memory by physical address. Its port is plugged into itself.
@@ -25,8 +25,10 @@ use proxy::Proxy;
 
 fn main() -> Result<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
+    let is_iwarp = arguments.next().is_some_and(|protocol| protocol == "iwarp");
     let program = arguments.next();
-    let mut qemu = Command::new(program.context("usage: qedr-vm-card QEMU [ARGUMENTS]")?);
+    let mut qemu =
+        Command::new(program.context("usage: qedr-vm-card roce|iwarp QEMU [ARGUMENTS]")?);
 
     let (memory, memory_file) = GuestMemory::new()?;
     let (interrupts, interrupt_socket) = Interrupts::new()?;
@@ -42,7 +44,7 @@ fn main() -> Result<ExitCode> {
     let mut qemu = qemu.spawn().context("cannot start QEMU")?;
     drop(inherited);
 
-    let served = Device::new(memory, interrupts).serve(Proxy::new(socket));
+    let served = Device::new(memory, interrupts, is_iwarp).serve(Proxy::new(socket));
     if served.is_err() {
         qemu.kill()?;
     }
