@@ -11,7 +11,7 @@ use crate::meter::median;
 use crate::{chart, kernel};
 
 /// How often each contender is timed. They take turns, so that drift hits all alike.
-const TURNS: usize = 9;
+const TURNS: usize = 15;
 /// How far the instructions for a request may grow with the number or depth of queue pairs.
 const SCALING_TOLERANCE: f64 = 1.1;
 /// The same for creating and destroying one, where the C library's allocator varies.
@@ -163,8 +163,16 @@ pub fn times(selection: &Selection, chart: Option<&Path>) -> Result<()> {
         .collect::<Result<_>>()?;
     let rows = rows_of(&turns[0]);
     let turns: Vec<Table> = turns.iter().map(|turn| column(turn, 0)).collect();
+    // A neighbour on the core slows whole turns, so the quickest counts. But two threads
+    // are quickest when the machine happens to put them on one core, which is not typical.
     let typical = |&name: &Name| {
-        let of_row = |row: usize| median(turns.iter().filter_map(|turn| turn[&name][row]));
+        let of_row = |row: usize| {
+            let times = turns.iter().filter_map(|turn| turn[&name][row]);
+            match crate::rows::has_two_threads(&rows[row]) {
+                true => median(times),
+                false => times.reduce(f64::min),
+            }
+        };
         (name, (0..rows.len()).map(of_row).collect())
     };
     let times: Table = selection.names.iter().map(typical).collect();

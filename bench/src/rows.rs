@@ -106,6 +106,10 @@ pub fn matching(word: &str) -> impl Iterator<Item = &(&str, Traffic)> {
         .filter(move |(row, _)| row.to_lowercase().contains(&word))
 }
 
+pub fn has_two_threads(name: &str) -> bool {
+    matching(name).any(|(_, traffic)| matches!(traffic, Traffic::Threads([_, _])))
+}
+
 /// Prints a line that [`report`](crate::report) reads back.
 pub fn print(row: &str, figures: &[f64]) {
     print!("{row}");

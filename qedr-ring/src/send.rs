@@ -47,9 +47,10 @@ pub struct SendQueue<'a, H: Hal> {
     accepted: u16,
     /// A bit for each [`WqeType`] that may ever be posted.
     supported: u16,
-    /// The length of the run of unsignaled requests that the last one ends.
-    quiet: u16,
-    previous_size: u8,
+    /// The length of the run of unsignaled requests that the last one ends. This and the next
+    /// are whole words, since the compiler would load that much, and stall on a narrower store.
+    quiet: u32,
+    previous_size: u32,
     /// Flags that every request gets.
     forced_flags: WqeFlags,
     /// The DPM modes that the state and the peer allow now.
@@ -189,8 +190,8 @@ impl<'a, H: Hal> SendQueue<'a, H> {
                     .cast::<WqeHeader>()
                     .read()
             };
-            self.previous_size = header.control.previous_size;
-            self.quiet = first.detail.quiet_before;
+            self.previous_size = header.control.previous_size.into();
+            self.quiet = first.detail.quiet_before.into();
         }
     }
 
@@ -233,7 +234,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         let flags = flags.with(self.forced_flags, true);
         let detail = SendDetail {
             length,
-            quiet_before: self.quiet,
+            quiet_before: self.quiet as u16,
             opcode,
             flags,
         };
@@ -242,13 +243,13 @@ impl<'a, H: Hal> SendQueue<'a, H> {
             kind,
             flags,
             size: size as u8,
-            previous_size: self.previous_size,
+            previous_size: self.previous_size as u8,
         };
-        self.previous_size = control.size;
+        self.previous_size = size;
         self.quiet = if flags.signaled() {
             0
         } else {
-            detail.quiet_before.wrapping_add(1)
+            self.quiet.wrapping_add(1)
         };
         // SAFETY: passed on to the caller.
         unsafe {

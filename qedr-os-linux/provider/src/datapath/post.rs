@@ -194,7 +194,7 @@ unsafe extern "C" fn post_run<const OPCODE: u32, const COUNT: usize, const INLIN
             wr,
             private.is_xrc,
             #[inline(always)]
-            |request| queue.try_stage(request),
+            |request| Ok(queue.try_stage(request)),
         ) {
             wr = (*wr).next;
             if wr.is_null() {

@@ -98,12 +98,12 @@ unsafe fn stage_as<const OPCODE: u32, const COUNT: usize, const INLINE: bool>(
 ) -> Result<(), Refusal> {
     // SAFETY: by the caller's promise.
     unsafe {
-        Ok(with_request::<OPCODE, COUNT, INLINE, _>(
+        with_request::<OPCODE, COUNT, INLINE, _>(
             wr,
             is_xrc,
             #[inline(always)]
-            |request| queue.stage(request),
-        )??)
+            |request| Ok(queue.stage(request)?),
+        )
     }
 }
 
@@ -116,7 +116,7 @@ unsafe fn stage_as<const OPCODE: u32, const COUNT: usize, const INLINE: bool>(
 pub unsafe fn with_request<const OPCODE: u32, const COUNT: usize, const INLINE: bool, R>(
     wr: *const ibv_send_wr,
     is_xrc: bool,
-    action: impl FnOnce(&SendRequest<'_>) -> R,
+    action: impl FnOnce(&SendRequest<'_>) -> Result<R, Refusal>,
 ) -> Result<R, Refusal> {
     let mut pieces: [&[u8]; COUNT] = [&[]; COUNT];
     // SAFETY: by the caller's promise. Only a request for an XRC queue pair has an SRQ number.
@@ -137,7 +137,7 @@ pub unsafe fn with_request<const OPCODE: u32, const COUNT: usize, const INLINE: 
         };
         let srq_number = if is_xrc { (*wr).qp_type } else { 0 };
         let request = request((*wr).wr_id, (*wr).send_flags, operation, payload);
-        Ok(action(&request.via_srq(srq_number)))
+        action(&request.via_srq(srq_number))
     }
 }
 
