@@ -1,5 +1,6 @@
 /* What our provider promises beyond the stock one: refusals, true limits, and the extended verbs. */
 #include "verbs.h"
+#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -446,15 +447,23 @@ static void destroy_waits_for_an_earlier_event(void)
 
 static void destroy_outlasts_the_event_of_a_flush(void)
 {
+	struct ibv_pd *parent = ibv_alloc_parent_domain(host.context, &(struct ibv_parent_domain_init_attr){ .pd = host.pd });
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = 2 * QUEUE_DEPTH, .channel = host.channel, .comp_mask = IBV_CQ_INIT_ATTR_MASK_PD, .parent_domain = parent,
+	};
+
+	CHECK(!ibv_destroy_cq(host.cq) && (host.cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(host.context, &attr))));
 	struct ibv_qp *qp = looped(create_rc(&host, NULL));
 	struct ibv_recv_wr receive = { 0 }, *blamed;
 
 	CHECK(!ibv_post_recv(qp, &receive, &blamed) && !ibv_req_notify_cq(host.cq, 0) && !ibv_destroy_qp(qp));
 	CHECK(!ibv_get_cq_event(host.channel, &(struct ibv_cq *){ 0 }, &(void *){ 0 }) && !ibv_destroy_cq(host.cq));
+	CHECK(!ibv_destroy_comp_channel(host.channel) && !ibv_dealloc_pd(parent));
+	/* Freed memory is overwritten from here on. */
+	CHECK(mallopt(M_PERTURB, 0xa5) && !ibv_close_device(host.context));
 	/* What a thread that was only slow would go on to do. */
 	CHECK(!ibv_req_notify_cq(host.cq, 0) && !ibv_poll_cq(host.cq, 1, &(struct ibv_wc){ 0 }));
 	ibv_ack_cq_events(host.cq, 1);
-	CHECK(!ibv_destroy_comp_channel(host.channel));
 }
 
 static struct ibv_qp *create_deep(uint32_t depth)

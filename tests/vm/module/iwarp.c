@@ -2,6 +2,9 @@
 /*
  * iWARP's connections, as qed presents them. There is no TCP and no iWARP wire: both ends are on
  * this card, and the model's RC transport joins their QPs.
+ *
+ * Nor is there qed's timeout. If Linux drops a request unanswered, for a full backlog or a listener
+ * that is going, the caller waits until the guest ends.
  */
 #include <net/ipv6.h>
 

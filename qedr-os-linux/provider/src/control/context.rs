@@ -3,10 +3,12 @@
 use std::ffi::{c_char, c_int};
 use std::io::Write;
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use qedr_uverbs_abi::QueryDeviceResp;
 
 use crate::base::boundary::{self, invalid};
+use crate::libibverbs::library::library;
 use crate::libibverbs::sys::*;
 use crate::objects::context::{Allocation, Context, driver_of};
 
@@ -133,8 +135,13 @@ pub unsafe extern "C" fn free_context(context: *mut ibv_context) {
         // Programs close a device with objects still in it, and expect them to go.
         driver.abandon();
         drop(driver);
-        drop(Allocation(
-            context.wrapping_byte_sub(Allocation::prefix_bytes()).cast(),
-        ));
+        let allocation = context.wrapping_byte_sub(Allocation::prefix_bytes()).cast();
+        // SAFETY: the allocation is still whole, and the library is told once that it is over.
+        unsafe {
+            match (*context.cast::<Context>()).has_leaked_cq.load(Relaxed) {
+                true => (library().uninit_context)(allocation),
+                false => drop(Allocation(allocation)),
+            }
+        }
     });
 }

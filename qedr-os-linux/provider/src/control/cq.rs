@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use qedr_os_linux::raw::{self, CqOptions, Threading};
@@ -12,7 +13,7 @@ use crate::base::boundary::{self, invalid, only_known};
 use crate::base::heap;
 use crate::datapath::poll_ex;
 use crate::libibverbs::sys::*;
-use crate::objects::context::driver_of;
+use crate::objects::context::{Context, driver_of};
 use crate::objects::cq::{Cq, Recipe};
 use crate::objects::domain::{self, Pd};
 use crate::objects::object::{self, Private, await_acknowledgements, destroyed};
@@ -187,6 +188,10 @@ pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq_ex) -> c_int {
             Cq::free(cq);
         } else {
             // A thread that is only slow may yet arm, poll or acknowledge it.
+            (*(*cq).context.cast::<Context>())
+                .has_leaked_cq
+                .store(true, Relaxed);
+            queue.leave_domain();
             log!(
                 Error,
                 Cq,

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use qedr_os_linux::raw;
 
@@ -17,6 +18,8 @@ pub const SPARE_BYTES: usize = 1024;
 pub struct Context {
     pub public: ibv_context,
     pub driver: Arc<raw::Context>,
+    /// A leaked CQ finds its functions here, so this must outlast the closing. It starts zeroed.
+    pub has_leaked_cq: AtomicBool,
 }
 
 /// # Safety

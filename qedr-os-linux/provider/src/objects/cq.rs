@@ -7,7 +7,7 @@ use std::cell::UnsafeCell;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use qedr_os_linux::raw::{self, Lock, Threading};
 use qedr_os_linux::{Error, Result};
@@ -25,7 +25,7 @@ pub struct Cq {
     turn: AtomicUsize,
     /// A poll has passed over a bad CQE, and had completions of another ring to return.
     pub owes_error: AtomicBool,
-    _domain: Option<Use>,
+    domain: Mutex<Option<Use>>,
 }
 
 impl Private for Cq {
@@ -87,8 +87,13 @@ impl Cq {
             recipe,
             turn: AtomicUsize::new(0),
             owes_error: AtomicBool::new(false),
-            _domain: domain,
+            domain: Mutex::new(domain),
         }
+    }
+
+    /// Lets its parent domain go, for a queue that is destroyed and will not be dropped.
+    pub fn leave_domain(&self) {
+        *self.domain.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     #[inline]
