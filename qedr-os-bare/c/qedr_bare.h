@@ -407,7 +407,7 @@ typedef struct {
     qedr_bus_address producers;
     // Its protection domain.
     qedr_pd pd;
-    // Its buffers may use the reserved local key.
+    // Its buffers may use the reserved local key. Firmware hears of this only for XRC.
     bool privileged;
     // It serves XRC, and the two fields below count.
     bool xrc;
@@ -501,7 +501,8 @@ typedef struct {
     uint32_t depth;
     // SGEs in each. Default: 1.
     uint32_t sges;
-    // Its buffers may use the reserved local key. Default: false.
+    // Its buffers may use the reserved local key. Except for XRC,
+    // the card then lets its queue pairs use that key too. Default: false.
     bool privileged;
 } qedr_srq_settings;
 
