@@ -119,8 +119,10 @@ impl<H: Hal> Reader<H> {
         }
     }
 
-    /// Wraps and rings as needed, and works out when that will next be.
-    #[inline(always)]
+    /// Wraps and rings as needed, and works out when that will next be. A copy for each
+    /// kind of CQE spares the poll loop a call, but bare metal would rather have the space.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn pause(&mut self) {
         self.wrap();
         match self.spare.checked_sub(self.owed()) {
