@@ -119,7 +119,8 @@ PROGRAMS = [
     fi_pingpong("verbs", "msg"),
     # It has no closing handshake, and fails if it sees the disconnection before its last completions.
     fi_pingpong("verbs;ofi_rxm", "rdm", "FI_OFI_RXM_CM_PROGRESS_INTERVAL=1000000"),
-    mpi("Open MPI 4 over libfabric", "mpirun.openmpi", OVER_LIBFABRIC, "mpi-debian"),
+    # On a busy machine it often hangs or crashes with the stock provider. docs/software.md says what is known.
+    replace(mpi("Open MPI 4 over libfabric", "mpirun.openmpi", OVER_LIBFABRIC, "mpi-debian"), providers=("rust",)),
     replace(
         mpi("Open MPI 5 over UCX", f"{UCX} $CONDA/bin/mpirun", OVER_UCX, "mpi-conda"),
         is_short=False,
