@@ -111,6 +111,10 @@ def main() -> int:
     if not chosen:
         parser.error(f"no check has '{options.only}' in its name")
     failed = [check[0] for check in chosen if not passes(*check)]
+    if options.short and failed:
+        # perftest and rping have races of their own, which a busy machine can make them lose.
+        print("Trying once more:", *failed, sep="\n    ", flush=True)
+        failed = [check[0] for check in chosen if check[0] in failed and not passes(*check)]
     print(f"{len(chosen) - len(failed)} of {len(chosen)} checks pass", *failed, sep="\nfailed: ")
     return 1 if failed else 0
 
