@@ -5,8 +5,8 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from harness import CARD_LOG, GUEST, PROGRAMS, Place, add, finish_pair, require
-from real_driver import PROVIDERS, RUST
+from harness import GUEST, PROGRAMS, Place, add, finish_pair, require
+from real_driver import PROVIDERS, RUST, card_count
 from soft_roce import GUEST_ADDRESS, IPV4, IPV6, LOSS, RXE, Network, card_at, judge_counters
 
 CARD = "198.51.100.1"
@@ -59,19 +59,15 @@ def meet(server: Place, client: Place, pair: Pair) -> list[str]:
     return outputs
 
 
-def doorbells() -> int:
-    return int(["0", *re.findall(r"(\d+) doorbells", CARD_LOG.read_text())][-1])
-
-
 def on_card(place: Place, pair: Pair) -> None:
     meet(place, place, pair)
 
 
 def mpi() -> str:
     """MPI would pass without the card too."""
-    before = doorbells()
+    before = card_count("doorbells")
     output = RUST.run(*shlex.split(MPI))
-    rung = doorbells() - before
+    rung = card_count("doorbells") - before
     require("right on 4 ranks" in output and rung > 100, f"{output}after {rung} doorbells")
     return f"{rung} doorbells"
 

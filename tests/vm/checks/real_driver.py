@@ -59,14 +59,15 @@ def ours_beats_stock() -> None:
     run_pair(Side(preloaded, EXTENDED_PINGPONG.split()), Side(named_first, EXTENDED_PINGPONG.split()), "iters")
 
 
-def dpm_bursts() -> int:
-    return int(["0", *re.findall(r"(\d+) DPM bursts", CARD_LOG.read_text())][-1])
+def card_count(what: str) -> int:
+    """The card logs its totals whenever a program closes the device."""
+    return int(["0", *re.findall(rf"(\d+) {what}", CARD_LOG.read_text())][-1])
 
 
 def transfer(server: Place, client: Place, flags: Sequence[Word], client_gid: int = OTHER_GID) -> str:
-    words, before = [PROGRAMS / "transfer", *flags], dpm_bursts()
+    words, before = [PROGRAMS / "transfer", *flags], card_count("DPM bursts")
     run_pair(Side(server, [*words, "-g", GID]), Side(client, [*words, "-g", client_gid]), "every byte arrived")
-    bursts = dpm_bursts() - before
+    bursts = card_count("DPM bursts") - before
     require(bursts, "no request went by DPM")
     return f"{bursts} DPM bursts"
 

@@ -6,8 +6,6 @@
  * Nor is there qed's timeout. If Linux drops a request unanswered, for a full backlog or a listener
  * that is going, the caller waits until the guest ends.
  */
-#include <net/ipv6.h>
-
 #include "stand_in.h"
 
 enum { MTU = 4096, MAX_READS = 32, ACK_TIMEOUT_MS = 1000, RETRIES = 7 };
@@ -67,14 +65,6 @@ static void tell(struct end *end, enum qed_iwarp_event_type type, int status)
 	queue_work(notices, &notice->work);
 }
 
-static void write_address(u8 *gid, const u32 *address, enum qed_tcp_ip_version version)
-{
-	if (version == QED_TCP_IPV4)
-		ipv6_addr_set_v4mapped(htonl(*address), (struct in6_addr *)gid);
-	else
-		cpu_to_be32_array((__be32 *)gid, address, sizeof(struct in6_addr) / sizeof(*address));
-}
-
 static struct qp_change change_to(enum qed_roce_qp_state state)
 {
 	struct qp_change change;
@@ -96,8 +86,8 @@ static int join(struct end *end)
 	change.max_reads_in = change.max_reads_out = MAX_READS;
 	change.ack_timeout_ms = ACK_TIMEOUT_MS;
 	change.retry_count = RETRIES;
-	write_address(change.source_gid, end->info.local_ip, end->info.ip_version);
-	write_address(change.destination_gid, end->info.remote_ip, end->info.ip_version);
+	write_gid(change.source_gid, end->info.local_ip, end->info.ip_version == QED_TCP_IPV4);
+	write_gid(change.destination_gid, end->info.remote_ip, end->info.ip_version == QED_TCP_IPV4);
 	return command_with(MODIFY_QP, end->qp->icid, &change) ?: command_with(MODIFY_QP, end->qp->icid, &start);
 }
 

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Queue pairs. */
-#include <net/ipv6.h>
-
 #include "stand_in.h"
 
 static void free_qp(struct qed_dev *card, struct qed_rdma_qp *qp)
@@ -53,17 +51,6 @@ static struct qed_rdma_qp *create_qp(void *card, struct qed_rdma_create_qp_in_pa
 	return qp;
 }
 
-/* qedr passes a GID as four numbers, and an IPv4 address as the first of them. */
-static void write_gid(u8 *bytes, const union qed_gid *gid, enum roce_mode mode)
-{
-	struct in6_addr *address = (struct in6_addr *)bytes;
-
-	if (mode == ROCE_V2_IPV4)
-		ipv6_addr_set_v4mapped(htonl(gid->ipv4_addr), address);
-	else
-		cpu_to_be32_array(address->s6_addr32, gid->dwords, ARRAY_SIZE(gid->dwords));
-}
-
 #define GIVEN(family, flag) GET_FIELD(in->modify_flags, QED_##family##_MODIFY_QP_VALID_##flag)
 #define IF_GIVEN(family, flag, value) (GIVEN(family, flag) ? (value) : ABSENT)
 
@@ -106,8 +93,8 @@ static int modify_qp(void *card, struct qed_rdma_qp *qp, struct qed_rdma_modify_
 		kept->hop_limit_ttl = in->hop_limit_ttl;
 		kept->traffic_class_tos = in->traffic_class_tos;
 		change.mtu = kept->mtu = in->mtu;
-		write_gid(change.source_gid, &in->sgid, in->roce_mode);
-		write_gid(change.destination_gid, &in->dgid, in->roce_mode);
+		write_gid(change.source_gid, in->sgid.dwords, in->roce_mode == ROCE_V2_IPV4);
+		write_gid(change.destination_gid, in->dgid.dwords, in->roce_mode == ROCE_V2_IPV4);
 	}
 	return command_with(MODIFY_QP, qp->icid, &change);
 }

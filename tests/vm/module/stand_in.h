@@ -5,6 +5,7 @@
 #include <linux/pci.h>
 #include <linux/qed/iwarp_common.h>
 #include <linux/qed/qed_rdma_if.h>
+#include <net/ipv6.h>
 #include <rdma/ib_verbs.h>
 
 #include "mailbox.h"
@@ -59,6 +60,17 @@ static inline u64 remote_access(bool write, bool read, bool atomic)
 {
 	return (write ? IB_ACCESS_REMOTE_WRITE : 0) | (read ? IB_ACCESS_REMOTE_READ : 0) |
 	       (atomic ? IB_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+/* qedr passes an address as four numbers, and an IPv4 one as the first of them. */
+static inline void write_gid(u8 *bytes, const u32 *words, bool is_ipv4)
+{
+	struct in6_addr *address = (struct in6_addr *)bytes;
+
+	if (is_ipv4)
+		ipv6_addr_set_v4mapped(htonl(*words), address);
+	else
+		cpu_to_be32_array(address->s6_addr32, words, ARRAY_SIZE(address->s6_addr32));
 }
 
 /* chain.c */
