@@ -145,6 +145,11 @@ impl<P: Pages> Chain<P> {
             }
             self.head = index.wrapping_add(1);
         }
+        self.end_claim();
+    }
+
+    #[inline]
+    pub(crate) fn end_claim(&mut self) {
         self.stop = self.head;
     }
 

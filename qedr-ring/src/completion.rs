@@ -75,16 +75,18 @@ impl core::error::Error for Failure {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(all(feature = "defmt", target_os = "none"), derive(defmt::Format))]
 #[doc(alias("ibv_wc", "WC"))]
+#[repr(C)] // The fields that are usually zero make up one word, and take one store.
 pub struct Completion {
     id: u64,
     qp_number: u32,
     length: u32,
     immediate_or_key: u32,
-    srq_number: Option<u16>,
-    opcode: Opcode,
-    status: u8,
+    srq_number: u16,
+    is_xrc: bool,
     /// The CQE's flags if a receive succeeded with an immediate value or a key, and otherwise none.
     carried: CqeFlags,
+    opcode: Opcode,
+    status: u8,
 }
 
 /// A placeholder, to fill an array with before a poll.
@@ -96,7 +98,8 @@ impl Default for Completion {
             qp_number: 0,
             length: 0,
             immediate_or_key: 0,
-            srq_number: None,
+            srq_number: 0,
+            is_xrc: false,
             opcode: Opcode::Send,
             status: 0,
             carried: const { CqeFlags::new() },
@@ -169,7 +172,18 @@ impl Completion {
 
     #[inline]
     pub(crate) fn through_xrc_srq(self, srq_number: Option<u16>) -> Self {
-        Self { srq_number, ..self }
+        Self {
+            srq_number: srq_number.unwrap_or(0),
+            is_xrc: srq_number.is_some(),
+            ..self
+        }
+    }
+
+    /// The same under another id, for a layer that posts with ids of its own.
+    #[inline]
+    #[doc(hidden)]
+    pub const fn with_id(self, id: u64) -> Self {
+        Self { id, ..self }
     }
 
     /// The id that the request was posted with.
@@ -237,7 +251,11 @@ impl Completion {
     /// The number of the XRC shared receive queue that took the message.
     #[inline]
     pub const fn xrc_srq_number(&self) -> Option<u16> {
-        self.srq_number
+        if self.is_xrc {
+            Some(self.srq_number)
+        } else {
+            None
+        }
     }
 }
 

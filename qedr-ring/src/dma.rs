@@ -5,10 +5,9 @@ use core::ptr::NonNull;
 use core::slice;
 
 use qedr_hsi::limits::{CQE_SIZE, ELEMENT_SIZE, MAX_WQE_ELEMENTS, PAGE_SIZE};
-use qedr_hsi::{Cqe, CqeFlags, SrqProducers, WqeHeader};
+use qedr_hsi::{Cqe, CqeFlags, CqeType, RequesterCqe, ResponderCqe, SrqProducers, WqeHeader};
 use volatile::VolatilePtr;
-use volatile::access::ReadOnly;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{Hal, Pages, Resource, SetupError, words};
 
@@ -273,16 +272,8 @@ impl<P: Pages> CqeRing<P> {
         hal.read_barrier();
         // SAFETY: the entry is in the ring.
         unsafe { hal.invalidate_cache(entry, CQE_SIZE) };
-        // SAFETY: the words are aligned and inside the entry, and the caller limits their life.
-        let words =
-            [0, 1, 2, 3].map(|word| unsafe { VolatilePtr::new_read_only(entry.cast().add(word)) });
-        let [head, handle, body, tail] = words;
-        Some(WrittenCqe {
-            head,
-            handle: handle.read(),
-            body,
-            tail: tail.read(),
-        })
+        // SAFETY: by the caller's promise, the entry lives as long as the result.
+        Some(unsafe { WrittenCqe::new(entry) })
     }
 
     /// Puts `cqe` in the place of an entry that the card has written, and does not have back.
@@ -302,34 +293,88 @@ impl<P: Pages> CqeRing<P> {
     }
 }
 
-/// An entry that the card has written. It is copied out in two steps, so that
-/// the rest takes no registers while its queue is looked up. No word is read twice.
+/// An entry that the card has written. It is copied out in two steps, so that the rest takes no
+/// registers while its queue is looked up. Each kind reads only its own fields, and none twice.
 #[derive(Clone, Copy)]
 pub(crate) struct WrittenCqe {
-    head: VolatilePtr<'static, u64, ReadOnly>,
+    entry: NonNull<u8>,
     handle: u64,
-    body: VolatilePtr<'static, u64, ReadOnly>,
-    tail: u64,
+    /// The last four bytes, as a little-endian number.
+    tail: u32,
 }
 
 impl WrittenCqe {
-    /// The handle, the flags and the status, with zeros for the rest.
+    const TAIL: usize = CQE_SIZE - size_of::<u32>();
+    const FLAGS_SHIFT: u32 = (offset_of!(Cqe, flags) - Self::TAIL) as u32 * u8::BITS;
+    const STATUS: u32 = 0xff << ((offset_of!(Cqe, status) - Self::TAIL) as u32 * u8::BITS);
+
+    /// # Safety
+    ///
+    /// `entry` points to a CQE whose pages outlive the result.
     #[inline]
-    pub(crate) fn common(self) -> Cqe {
-        zerocopy::transmute!([0, self.handle, 0, self.tail])
+    unsafe fn new(entry: NonNull<u8>) -> Self {
+        let mut written = Self {
+            entry,
+            handle: 0,
+            tail: 0,
+        };
+        written.handle = u64::from_le(written.field::<u64, { offset_of!(Cqe, qp_handle) }>());
+        written.tail = u32::from_le(written.field::<u32, { Self::TAIL }>());
+        written
+    }
+
+    #[inline]
+    fn field<T: Copy + FromBytes, const OFFSET: usize>(self) -> T {
+        const { assert!(OFFSET + size_of::<T>() <= CQE_SIZE && OFFSET.is_multiple_of(align_of::<T>())) };
+        // SAFETY: the field is aligned and inside the entry, which is alive, and any bytes are a `T`.
+        unsafe { VolatilePtr::new_read_only(self.entry.add(OFFSET).cast()) }.read()
+    }
+
+    #[inline]
+    pub(crate) fn handle(self) -> u64 {
+        self.handle
+    }
+
+    /// Whether the number of its kind shares a bit with that of `kind`.
+    #[inline]
+    pub(crate) fn has_bit_of(self, kind: CqeType) -> bool {
+        const ONE: u32 = CqeFlags::new().with_kind(CqeType::Rq).into_bits() as u32;
+        self.tail & (kind as u32).wrapping_mul(ONE << Self::FLAGS_SHIFT) != 0
     }
 
     /// The same entry if its status is 0, which the compiler then knows wherever it is used.
     #[inline]
     pub(crate) fn succeeded(self) -> Option<Self> {
-        let cqe = self.common();
-        let [.., tail]: [u64; 4] = zerocopy::transmute!(Cqe { status: 0, ..cqe });
-        (cqe.status == 0).then_some(Self { tail, ..self })
+        let tail = self.tail & !Self::STATUS;
+        (self.tail & Self::STATUS == 0).then_some(Self { tail, ..self })
+    }
+
+    /// The entry with these words of its first, third and fourth quarter.
+    #[inline]
+    fn with(self, head: u64, body: u64, before_tail: u32) -> Cqe {
+        let last: u64 = zerocopy::transmute!([before_tail, self.tail.to_le()]);
+        zerocopy::transmute!([head, self.handle.to_le(), body, last])
     }
 
     #[inline]
+    pub(crate) fn requester(self) -> RequesterCqe {
+        self.with(self.field::<_, 0>(), 0, 0).requester()
+    }
+
+    /// For a queue pair's own receive queue, whose WQEs have no id to echo.
+    #[inline]
+    pub(crate) fn responder(self) -> ResponderCqe {
+        self.with(0, self.field::<_, 16>(), 0).responder()
+    }
+
+    #[inline]
+    pub(crate) fn shared_responder(self) -> ResponderCqe {
+        (self.with(self.field::<_, 0>(), self.field::<_, 16>(), 0)).responder()
+    }
+
     pub(crate) fn whole(self) -> Cqe {
-        zerocopy::transmute!([self.head.read(), self.handle, self.body.read(), self.tail])
+        let (head, body) = (self.field::<_, 0>(), self.field::<_, 16>());
+        self.with(head, body, self.field::<_, 24>())
     }
 }
 

@@ -121,6 +121,9 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
             return;
         }
         self.open = state != QpState::Reset;
+        if !self.open {
+            self.queue.close();
+        }
         // Firmware learns of the queue only now, and has missed its doorbells.
         // Ref: qelr `qelr_update_qp_state`.
         let is_wanted = self.queue.published() != 0 || self.ringing == Ringing::ForEach;
@@ -178,8 +181,8 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     #[inline(always)]
     #[doc(hidden)]
     pub unsafe fn try_stage(&mut self, id: u64, sges: &[Sge]) -> bool {
-        if let Ok(size) = self.measure(sges)
-            && let Some(room) = self.queue.room(size)
+        if let Ok(size) = Self::measure(sges)
+            && let Some(room) = self.queue.room::<1>(size)
         {
             // SAFETY: that is the room for this request.
             unsafe { self.write(room, id, sges) };
@@ -192,19 +195,19 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     #[cold]
     #[inline(never)]
     fn refuse_or_wrap(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        let size = self.measure(sges)?;
+        if !self.open {
+            return Err(PostError::WrongState(QpState::Reset));
+        }
+        let size = Self::measure(sges)?;
         let room = self.queue.make_room(size)?;
         // SAFETY: that is the room for this request.
         unsafe { self.write(room, id, sges) };
         Ok(())
     }
 
-    /// Checks all but the room for a request, and counts its elements.
+    /// Checks a request by itself, and counts its elements.
     #[inline(always)]
-    fn measure(&self, sges: &[Sge]) -> Result<u32, PostError> {
-        if !self.open {
-            return PostError::WrongState(QpState::Reset).refuse();
-        }
+    fn measure(sges: &[Sge]) -> Result<u32, PostError> {
         if sges.len() > MAX_SGES {
             return PostError::TooManySges(sges.len()).refuse();
         }
@@ -226,8 +229,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
         unsafe {
             self.queue.append(
                 room,
-                id,
-                (),
+                (id, 0, ()),
                 #[inline(always)]
                 |mut writer| {
                     // Firmware needs an element even if only an immediate value is expected,

@@ -7,9 +7,8 @@ mod inline;
 mod key_wqe;
 mod wqe;
 
-use core::mem::offset_of;
-
-use qedr_hsi::{WqeControl, WqeFlags, WqeHeader, WqeType};
+use qedr_hsi::{WqeControl, WqeFlags, WqeType};
+use zerocopy::transmute;
 
 pub use self::completer::SendCompleter;
 pub use self::config::SendConfig;
@@ -25,19 +24,17 @@ use crate::{
 };
 
 /// What the driver remembers of a request besides its id.
-/// It is stored as one word, so its fields must fill that.
+/// It is stored as one word, whose second half is the WQE's control word but for its first byte.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(crate) struct SendDetail {
     length: u32,
-    /// The unsignaled requests just before this one, which a poll skips in one step.
-    quiet_before: u16,
     opcode: Opcode,
-    /// The WQE's flags, but with `inline` set for an empty inline request too.
+    /// With `inline` set for an empty inline request too.
     flags: WqeFlags,
+    size: u8,
+    previous_size: u8,
 }
-
-const _: () = assert!(offset_of!(SendDetail, flags) + size_of::<WqeFlags>() == size_of::<u64>());
 
 impl SendDetail {
     #[inline]
@@ -53,12 +50,12 @@ pub struct SendQueue<'a, H: Hal> {
     accepted: u16,
     /// A bit for each [`WqeType`] that may ever be posted.
     supported: u16,
-    /// The length of the run of unsignaled requests that the last one ends. This and the next
-    /// are whole words, since the compiler would load that much, and stall on a narrower store.
+    /// The length of the run of unsignaled requests that the last one ends.
     quiet: u32,
+    /// Parts of the next WQE's [control word](control_bits): the flags that every request gets,
+    /// and the size of the WQE before it. Ref: qelr `__qelr_post_send`.
+    forced_flags: u32,
     previous_size: u32,
-    /// Flags that every request gets.
-    forced_flags: WqeFlags,
     /// The DPM modes that the peer allows.
     dpm: Dpm,
     /// DPM is tried while no more requests than this are outstanding, so zero turns it off.
@@ -91,7 +88,11 @@ impl<'a, H: Hal> SendQueue<'a, H> {
             supported,
             quiet: 0,
             previous_size: 0,
-            forced_flags: WqeFlags::NONE.with(WqeFlags::SIGNALED, config.signal_all),
+            forced_flags: control_bits(
+                WqeFlags::NONE.with(WqeFlags::SIGNALED, config.signal_all),
+                0,
+                0,
+            ),
             dpm: Dpm::OFF,
             dpm_outstanding: 0,
             configured_dpm: dpm,
@@ -125,6 +126,9 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         // Ref: qelr `qelr_post_send`.
         let open = running || matches!(self.state, SendQueueDrain | SendQueueError | Error);
         self.accepted = if open { self.supported } else { 0 };
+        if !open {
+            self.queue.close();
+        }
         self.dpm = match self.peer_is_local {
             true => self.configured_dpm.without_enhanced(),
             false => self.configured_dpm,
@@ -156,6 +160,13 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         self.queue.outstanding()
     }
 
+    /// The unsignaled requests that have been staged since the last signaled one.
+    #[inline]
+    #[doc(hidden)]
+    pub fn unsignaled(&self) -> u32 {
+        self.quiet
+    }
+
     /// Stages one request, and publishes it with any that were staged before.
     ///
     /// # Safety
@@ -181,24 +192,25 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         }
         let may_push = self.queue.backlog() <= self.dpm_outstanding;
         self.queue.publish();
-        if !(may_push && self.dpm.push(&self.queue, first)) {
-            self.queue.bell.ring(end);
+        match may_push {
+            true => self.push_or_ring(first),
+            false => self.queue.bell.ring(end),
+        }
+    }
+
+    /// It ends the publishing, so that the caller keeps no register across the call.
+    #[inline(never)]
+    fn push_or_ring(&self, first: u32) {
+        if !self.dpm.push(&self.queue, first) {
+            self.queue.bell.ring(self.queue.staged());
         }
     }
 
     /// Takes back the requests that are staged and not published.
     pub fn discard(&mut self) {
         if let Some(first) = self.queue.roll_back() {
-            // SAFETY: `start` is where the chain put this request.
-            let header = unsafe {
-                self.queue
-                    .ring()
-                    .element(first.start())
-                    .cast::<WqeHeader>()
-                    .read()
-            };
-            self.previous_size = header.control.previous_size.into();
-            self.quiet = first.detail.quiet_before.into();
+            self.previous_size = control_bits(WqeFlags::NONE, 0, first.detail.previous_size);
+            self.quiet = first.quiet_before;
         }
     }
 
@@ -238,22 +250,19 @@ impl<'a, H: Hal> SendQueue<'a, H> {
             size,
             flags,
         } = outline;
-        let flags = flags.with(self.forced_flags, true);
+        let (size, quiet_before) = (size as u8, self.quiet);
+        let control: WqeControl =
+            transmute!(control_bits(flags, size, 0) | self.forced_flags | self.previous_size);
+        let control = WqeControl { kind, ..control };
         let detail = SendDetail {
             length,
-            quiet_before: self.quiet as u16,
             opcode,
-            flags,
+            flags: control.flags,
+            size: control.size,
+            previous_size: control.previous_size,
         };
-        // Each WQE gives the size of the one before. Ref: qelr `__qelr_post_send`.
-        let control = WqeControl {
-            kind,
-            flags,
-            size: size as u8,
-            previous_size: self.previous_size as u8,
-        };
-        self.previous_size = size;
-        self.quiet = if flags.signaled() {
+        self.previous_size = control_bits(WqeFlags::NONE, 0, size);
+        self.quiet = if control.flags.signaled() {
             0
         } else {
             self.quiet.wrapping_add(1)
@@ -262,13 +271,23 @@ impl<'a, H: Hal> SendQueue<'a, H> {
         unsafe {
             self.queue.append(
                 room,
-                id,
-                detail,
+                (id, quiet_before, detail),
                 #[inline(always)]
                 |writer| fill(writer, control),
             );
         }
     }
+}
+
+/// A control word with no type, as a number that others can be joined to in one step.
+#[inline]
+fn control_bits(flags: WqeFlags, size: u8, previous_size: u8) -> u32 {
+    transmute!(WqeControl {
+        kind: WqeType(0),
+        flags,
+        size,
+        previous_size,
+    })
 }
 
 /// A request that has been checked and measured.

@@ -12,29 +12,15 @@ use crate::{BadCqe, SetupError};
 
 /// One request. It has no padding, which would leave the caller's words uninitialised.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub(crate) struct Slot<T> {
     /// The caller's id for it.
     pub(crate) id: u64,
-    start: u64,
-    pub(crate) detail: T,
-}
-
-impl<T> Slot<T> {
-    #[inline]
-    pub(crate) fn new(id: u64, start: u32, detail: T) -> Self {
-        const { assert!(size_of::<Self>() == 2 * size_of::<u64>() + size_of::<T>()) };
-        Self {
-            id,
-            start: start.into(),
-            detail,
-        }
-    }
-
     /// The first element of its WQE.
-    #[inline]
-    pub(crate) fn start(&self) -> u32 {
-        self.start as u32
-    }
+    pub(crate) start: u32,
+    /// The unsignaled requests just before it, which a poll skips in one step.
+    pub(crate) quiet_before: u32,
+    pub(crate) detail: T,
 }
 
 #[derive(Default)]
@@ -92,6 +78,7 @@ impl<T: Copy + Default> Producer<'_, T> {
     /// value that [`completed`](Self::completed) has returned.
     #[inline(always)]
     pub(crate) unsafe fn write(&mut self, count: u32, slot: Slot<T>) {
+        const { assert!(size_of::<Slot<T>>() == 2 * size_of::<u64>() + size_of::<T>()) };
         // SAFETY: the consumer has finished with this slot's last use, and cannot see the next.
         // A slot is whole words.
         unsafe { self.0.slot(count).write(slot) }
@@ -143,7 +130,7 @@ impl<'a, T: Copy + Default> Consumer<'a, T> {
         (before_last < outstanding).then_some(Finished {
             ring,
             first,
-            before_last,
+            last: first.wrapping_add(before_last),
             consumer: PhantomData,
         })
     }
@@ -163,26 +150,28 @@ pub(crate) struct Finished<'c, 'a, T> {
     ring: Ring<'a, T>,
     consumer: PhantomData<&'c mut Consumer<'a, T>>,
     first: u32,
-    before_last: u32,
+    last: u32,
 }
 
 impl<T: Copy + Default> Finished<'_, '_, T> {
     #[inline]
     pub(crate) fn before_last(&self) -> u32 {
-        self.before_last
+        self.last.wrapping_sub(self.first)
     }
 
     #[inline]
     pub(crate) fn last(&self) -> Slot<T> {
-        self.read(self.before_last)
+        // SAFETY: the producer leaves a published slot alone until it is completed.
+        unsafe { self.ring.slot(self.last).read() }
     }
 
     /// Takes the oldest request, and frees its place unless it is the last.
     #[inline]
     pub(crate) fn take_first(&mut self) -> Slot<T> {
-        let slot = self.read(0);
-        if let Some(left) = self.before_last.checked_sub(1) {
-            (self.first, self.before_last) = (self.first.wrapping_add(1), left);
+        // SAFETY: as in `last`, since `first` never passes that.
+        let slot = unsafe { self.ring.slot(self.first).read() };
+        if self.before_last() > 0 {
+            self.first = self.first.wrapping_add(1);
             self.ring.counters().completed.store(self.first, Release);
         }
         slot
@@ -191,17 +180,8 @@ impl<T: Copy + Default> Finished<'_, '_, T> {
     /// Takes the last request, and frees the places of all that are left.
     #[inline]
     pub(crate) fn take_last(self) -> Slot<T> {
-        let slot = self.last();
-        let completed = self.first.wrapping_add(self.before_last).wrapping_add(1);
-        self.ring.counters().completed.store(completed, Release);
+        let (slot, end) = (self.last(), self.last.wrapping_add(1));
+        self.ring.counters().completed.store(end, Release);
         slot
-    }
-
-    #[inline]
-    fn read(&self, offset: u32) -> Slot<T> {
-        debug_assert!(offset <= self.before_last);
-        // SAFETY: neither caller goes past the last request, and the producer leaves a
-        // published slot alone until it is completed.
-        unsafe { self.ring.slot(self.first.wrapping_add(offset)).read() }
     }
 }

@@ -192,7 +192,7 @@ impl SrqShape {
     /// the vendor's margin against overwriting a WQE that firmware still reads.
     pub const fn pages(self) -> u32 {
         // Ref: qelr `qelr_create_srq_buffers`.
-        ring_pages(self.depth(), MAX_SGES as u32 + srq::HEADER_ELEMENTS)
+        ring_pages(self.depth(), srq::MAX_ELEMENTS)
     }
 
     /// The pages that hold the requests with no margin.

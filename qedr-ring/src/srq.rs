@@ -23,6 +23,8 @@ use crate::{BadCqe, Completion, Hal, PostError, SeatId, SetupError, Sge, SrqShap
 
 /// Elements before the SGEs.
 pub(crate) const HEADER_ELEMENTS: u32 = 1;
+/// Elements in the longest WQE.
+pub(crate) const MAX_ELEMENTS: u32 = HEADER_ELEMENTS + MAX_SGES as u32;
 
 /// A slot's state is this, or the ticket of its request.
 const FREE: u32 = 0;
@@ -126,9 +128,8 @@ pub struct SharedReceiveQueue<'a, H: Hal> {
     /// Requests and elements written, published or not.
     requests: u32,
     elements: u32,
-    /// How far they may go before the completers must be asked again.
-    request_limit: u32,
-    element_limit: u32,
+    /// How far requests of any size may go before the completers must be asked again.
+    limit: u32,
     depth: u32,
 }
 
@@ -155,8 +156,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             next_ticket: 0,
             requests: 0,
             elements: 0,
-            request_limit: 0,
-            element_limit: 0,
+            limit: 0,
             depth: shape.depth(),
         })
     }
@@ -251,9 +251,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
             return PostError::TooManySges(sges.len()).refuse();
         }
         let size = HEADER_ELEMENTS.wrapping_add(sges.len() as u32);
-        if self.requests == self.request_limit
-            || size > self.element_limit.wrapping_sub(self.elements)
-        {
+        if self.requests.wrapping_sub(self.limit).cast_signed() >= 0 {
             self.make_room(size)?;
         }
         Ok(size)
@@ -299,11 +297,9 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         let load = self.load();
         debug_assert!(load.requests() <= self.depth && load.elements() <= self.chain.ring().len());
         let free = self.chain.ring().len().saturating_sub(load.elements());
-        self.request_limit = self
-            .requests
-            .wrapping_add(self.depth.saturating_sub(load.requests()));
-        self.element_limit = self.elements.wrapping_add(free);
-        if self.requests == self.request_limit {
+        let places = self.depth.saturating_sub(load.requests());
+        self.limit = self.requests.wrapping_add(places.min(free / MAX_ELEMENTS));
+        if places == 0 {
             return Err(PostError::QueueFull { depth: self.depth });
         }
         if size > free {

@@ -115,18 +115,26 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         (self.staged != self.limit).then_some(completed)
     }
 
-    /// Room for a WQE of `size` elements, if it is known to fit in one piece.
+    /// Room for a WQE of `size` elements, if it is known to fit in one piece. The ring of
+    /// every queue of this kind is sized for WQEs of `LEAST` elements, which spares those a test.
     #[inline(always)]
-    pub(crate) fn room(&mut self, size: u32) -> Option<Room> {
+    pub(crate) fn room<const LEAST: u32>(&mut self, size: u32) -> Option<Room> {
+        debug_assert!(self.usual_size >= LEAST);
         if self.staged == self.limit {
             core::hint::cold_path();
             self.renew_limit()?;
         }
-        if size > self.usual_size {
+        if size > LEAST && size > self.usual_size {
             core::hint::cold_path();
             return None;
         }
         self.chain.room(size)
+    }
+
+    /// Has [`room`](Self::room) give none until the next [`make_room`](Self::make_room). A queue
+    /// that takes no requests does this, so that one which finds room need not ask its state.
+    pub(crate) fn close(&mut self) {
+        self.chain.end_claim();
     }
 
     /// Appends a WQE.
@@ -138,17 +146,19 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
     pub(crate) unsafe fn append(
         &mut self,
         room: Room,
-        id: u64,
-        detail: T,
+        (id, quiet_before, detail): (u64, u32, T),
         fill: impl FnOnce(ElementWriter),
     ) {
         debug_assert!(self.outstanding() < self.depth);
-        let count = self.staged;
-        // SAFETY: `count` is unpublished, and less than the depth ahead of those completed.
-        unsafe {
-            self.shadow
-                .write(count, Slot::new(id, room.start(), detail))
+        let (count, start) = (self.staged, room.start());
+        let slot = Slot {
+            id,
+            start,
+            quiet_before,
+            detail,
         };
+        // SAFETY: `count` is unpublished, and less than the depth ahead of those completed.
+        unsafe { self.shadow.write(count, slot) };
         self.staged = count.wrapping_add(1);
         // SAFETY: passed on to the caller.
         unsafe { self.chain.append(self.bell.hal(), room, fill) };
@@ -156,7 +166,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
 
     /// Finds out whether a WQE of `size` elements has room, and how far later ones may go unasked.
     pub(crate) fn make_room(&mut self, size: u32) -> Result<Room, PostError> {
-        if let Some(room) = self.room(size) {
+        if let Some(room) = self.room::<1>(size) {
             return Ok(room);
         }
         let full = PostError::QueueFull { depth: self.depth };
@@ -165,7 +175,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
         self.counting_until
             .take_if(|until| completed.wrapping_sub(*until).cast_signed() >= 0);
         let free = if completed != self.staged && (oversized || self.counting_until.is_some()) {
-            self.chain.free_before(self.slot(completed).start())
+            self.chain.free_before(self.slot(completed).start)
         } else {
             self.ring().len()
         };
@@ -187,7 +197,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
     pub(crate) fn roll_back(&mut self) -> Option<Slot<T>> {
         let published = self.published();
         let first = (published != self.staged).then(|| self.slot(published))?;
-        self.chain.rewind(first.start());
+        self.chain.rewind(first.start);
         self.staged = published;
         Some(first)
     }

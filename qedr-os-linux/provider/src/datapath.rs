@@ -6,3 +6,4 @@ pub mod poll_ex;
 pub mod post;
 pub mod post_ex;
 pub mod receive;
+mod setters;

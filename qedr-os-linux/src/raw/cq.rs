@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use qedr_ring::{Arm, BadCqe, Completion, CqShape, CqWatch, Entry, Resource, SetupError, Table};
 use qedr_uverbs_abi::{self as abi, qedr};
@@ -41,6 +41,11 @@ pub struct CqOptions<'a> {
     pub vector: u32,
 }
 
+/// Events are often read on a thread of their own, even for a queue that has no lock.
+const EVENT_ARRIVED: u8 = 1;
+/// Set under the lock.
+const HAS_SUCCESSOR: u8 = 2;
+
 /// A completion queue.
 ///
 /// Its lock is held only inside each method, so any of them may be called
@@ -49,12 +54,10 @@ pub struct Cq {
     pub(super) kernel: KernelObject<abi::DestroyCq>,
     queue: Lock<Queue>,
     watch: CqWatch,
-    /// Events are often read on a thread of their own, even for a queue that has no lock.
-    event_arrived: AtomicBool,
+    /// [`EVENT_ARRIVED`] and [`HAS_SUCCESSOR`], so that a poll tests both at once.
+    news: AtomicU8,
     pub(super) events_since_destroy: AtomicU32,
     has_channel: bool,
-    /// Written under the lock.
-    has_successor: AtomicBool,
     depth: AtomicU32,
     bad_cqes: AtomicU64,
     _record: Option<RecordPage>,
@@ -146,9 +149,8 @@ impl Cq {
         Ok(Self {
             kernel,
             watch: CqWatch::new(&queue),
-            event_arrived: AtomicBool::new(false),
+            news: AtomicU8::new(0),
             events_since_destroy: AtomicU32::new(0),
-            has_successor: AtomicBool::new(false),
             has_channel: events.channel.is_some(),
             depth: AtomicU32::new(queue.depth()),
             bad_cqes: AtomicU64::new(0),
@@ -188,7 +190,7 @@ impl Cq {
     #[doc(hidden)]
     pub fn continue_in(&self, successor: &Self) {
         let armed = self.visit(|queue| {
-            self.has_successor.store(true, Relaxed);
+            self.news.fetch_or(HAS_SUCCESSOR, Relaxed);
             self.watch.look_away();
             queue.armed()
         });
@@ -213,24 +215,9 @@ impl Cq {
     /// it must not use this queue, nor create, reset or drop a queue on it.
     #[inline(always)]
     pub fn poll(&self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
-        self.poll_then(limit, deliver, |_| ())
-    }
-
-    /// Gives `finish` the count too, before the lock is left.
-    #[inline(always)]
-    pub(crate) fn poll_then(
-        &self,
-        limit: usize,
-        deliver: impl FnMut(Completion),
-        finish: impl FnOnce(usize),
-    ) -> Result<usize, BadCqe> {
         self.with(
             #[inline(always)]
-            |queue| {
-                let count = queue.poll(limit, deliver)?;
-                finish(count);
-                Ok(count)
-            },
+            |queue| queue.poll(limit, deliver),
         )
         .inspect_err(|_| self.count_bad_cqe())
     }
@@ -247,6 +234,24 @@ impl Cq {
             |queue| queue.poll_quietly(limit, deliver),
         )
         .inspect_err(|_| self.count_bad_cqe())
+    }
+
+    /// As [`qedr_ring::CompletionQueue::try_next`], on the thread that owns the queue, and then
+    /// the doorbell if it `rings`. After false, use another poll. `deliver` must not unwind.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn try_next(&self, rings: bool, deliver: impl FnMut(Completion)) -> bool {
+        self.if_owner(
+            #[inline(always)]
+            |queue| {
+                queue.try_next(deliver).then_some(())?;
+                if rings {
+                    self.acknowledge_and_follow(queue);
+                }
+                Some(())
+            },
+        )
+        .is_some()
     }
 
     #[inline]
@@ -268,7 +273,17 @@ impl Cq {
     /// Gives the card back the entries that quiet polls have consumed, if any.
     #[inline]
     pub fn acknowledge(&self) {
-        self.with(Queue::acknowledge);
+        #[cold]
+        #[inline(never)]
+        extern "C" fn in_turn(cq: &Cq) {
+            cq.with(Queue::acknowledge);
+        }
+        if self
+            .if_owner(|queue| Some(self.acknowledge_and_follow(queue)))
+            .is_none()
+        {
+            in_turn(self);
+        }
     }
 
     /// As [`qedr_ring::CompletionQueue::arm`], for an event on the channel.
@@ -288,7 +303,7 @@ impl Cq {
 
     /// Notes that an event was read from the channel.
     pub fn event_arrived(&self) {
-        self.event_arrived.store(true, Relaxed);
+        self.news.fetch_or(EVENT_ARRIVED, Relaxed);
         self.events_since_destroy.fetch_add(1, Relaxed);
     }
 
@@ -311,6 +326,24 @@ impl Cq {
         self.run(&mut self.queue.lock(), action)
     }
 
+    #[inline(always)]
+    fn acknowledge_and_follow(&self, queue: &mut Queue) {
+        self.watch.follow(queue);
+        queue.acknowledge();
+    }
+
+    /// Runs `action` only if that needs no real lock, and there is no news.
+    #[inline(always)]
+    fn if_owner(&self, action: impl FnOnce(&mut Queue) -> Option<()>) -> Option<()> {
+        self.queue.if_owner(
+            #[inline(always)]
+            |queue| match self.news.load(Relaxed) {
+                0 => action(queue),
+                _ => None,
+            },
+        )?
+    }
+
     /// For everything else, which any thread may do even if only one polls.
     pub(crate) fn visit<R>(&self, action: impl FnOnce(&mut Queue) -> R) -> R {
         self.queue.visit(|queue| self.run(queue, action))
@@ -318,13 +351,13 @@ impl Cq {
 
     #[inline(always)]
     fn run<R>(&self, queue: &mut Queue, action: impl FnOnce(&mut Queue) -> R) -> R {
-        if self.event_arrived.load(Relaxed) {
+        if self.news.load(Relaxed) & EVENT_ARRIVED != 0 {
             std::hint::cold_path();
-            self.event_arrived.store(false, Relaxed);
+            self.news.fetch_and(!EVENT_ARRIVED, Relaxed);
             queue.event_arrived();
         }
         let result = action(queue);
-        if !self.has_successor.load(Relaxed) {
+        if self.news.load(Relaxed) & HAS_SUCCESSOR == 0 {
             self.watch.follow(queue);
         }
         result

@@ -145,13 +145,18 @@ impl<T> Lock<T> {
         Some(self.guard())
     }
 
-    /// Runs `action` only if that needs no real lock, so it calls nothing else. If `action`
-    /// unwinds, the lock stays held.
+    /// Like [`lock`](Self::lock), but only if that needs no real lock, so it calls nothing.
+    #[inline]
+    #[doc(hidden)]
+    pub fn lock_as_owner(&self) -> Option<Guard<'_, T>> {
+        self.enter_as_owner().then(|| self.guard())
+    }
+
+    /// Runs `action` under [that](Self::lock_as_owner). If `action` unwinds, the lock stays held.
     #[inline(always)]
     #[doc(hidden)]
     pub fn if_owner<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
-        self.enter_as_owner().then_some(())?;
-        let result = action(&mut ManuallyDrop::new(self.guard()));
+        let result = action(&mut ManuallyDrop::new(self.lock_as_owner()?));
         self.owner_is_in.store(false, Release);
         Some(result)
     }
@@ -171,17 +176,12 @@ impl<T> Lock<T> {
     #[doc(hidden)]
     pub unsafe fn force_unlock(&self) {
         if self.holder_took.load(Relaxed) {
-            self.give_back();
+            std::hint::cold_path();
+            self.holder_took.store(false, Relaxed);
+            self.taken.store(false, Release);
         } else {
             self.owner_is_in.store(false, Release);
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn give_back(&self) {
-        self.holder_took.store(false, Relaxed);
-        self.taken.store(false, Release);
     }
 
     /// The value, which an exclusive borrow needs no lock for.

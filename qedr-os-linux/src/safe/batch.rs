@@ -129,7 +129,6 @@ impl<'a> SendBatch<'a> {
     #[inline(always)]
     #[doc(alias = "ibv_wr_complete")]
     pub fn publish(self) {
-        self.0.ledger.publish_signaled();
         self.0.publish();
     }
 
@@ -178,6 +177,7 @@ impl<'a> ReceiveBatch<'a> {
             id,
             buffers.into(),
             (Extent::Capacity, None),
+            false,
             #[inline(always)]
             |raw_id, sges| {
                 // SAFETY: the ledger keeps the buffers until the card has let go of them.

@@ -9,8 +9,8 @@ use crate::{Buffer, Buffers};
 /// A finished request. Dropping it frees any buffers that are still in it.
 #[doc(alias("ibv_wc", "WC"))]
 pub struct Completion {
-    pub(crate) id: u64,
     pub(crate) buffers: Buffers,
+    /// With the caller's id.
     pub(crate) raw: qedr_ring::Completion,
 }
 
@@ -19,7 +19,7 @@ impl Completion {
     #[inline]
     #[doc(alias = "wr_id")]
     pub fn id(&self) -> u64 {
-        self.id
+        self.raw.id()
     }
 
     /// Whether it succeeded. After a failure its queue pair flushes every other request.
@@ -79,7 +79,7 @@ impl Completion {
 impl Debug for Completion {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.debug_struct("Completion")
-            .field("id", &self.id)
+            .field("id", &self.id())
             .field("result", &self.result())
             .field("opcode", &self.opcode())
             .field("qp_number", &self.qp_number())

@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use qedr_ring::hsi::limits::MAX_SGES;
 use qedr_ring::{PostError, Sge};
 
-use self::slot::{FIRST_SERIAL, Loan, RETURNED, Slot, table};
+use self::slot::{FIRST_SERIAL, Loan, RETURNED, Slot, full, table};
 pub(crate) use self::slot::{give_back, redeem};
 use super::buffers::Extent;
 use crate::{Buffers, QueueCounters, Slice};
@@ -31,9 +31,6 @@ pub(crate) struct Ledger {
     next: u64,
     /// What `next` was when the queue last published.
     published: u64,
-    /// What `next` was after the last signaled request, and after the last that was published.
-    after_signaled: u64,
-    after_published_signaled: u64,
     /// Serial numbers that were passed over, and requests that were refused.
     skipped: u64,
     refused: u64,
@@ -61,8 +58,6 @@ impl Ledger {
             slots: table(slots),
             next: FIRST_SERIAL,
             published: FIRST_SERIAL,
-            after_signaled: FIRST_SERIAL,
-            after_published_signaled: FIRST_SERIAL,
             skipped: 0,
             refused: 0,
             depth,
@@ -93,6 +88,7 @@ impl Ledger {
         id: u64,
         buffers: Buffers,
         (extent, last): (Extent, Option<Sge>),
+        follows_unsignaled: bool,
         mut stage: impl FnMut(u64, &[Sge]) -> Result<(), PostError>,
     ) -> Result<(), (PostError, Buffers)> {
         let serial = self.next;
@@ -107,7 +103,7 @@ impl Ledger {
             let loan = MaybeUninit::new(Loan { id, buffers });
             // SAFETY: no poller touches the loan of a vacant slot.
             slot.loan.with_mut(|place| unsafe { place.write(loan) });
-            slot.serial.store(serial, Release);
+            slot.state.store(full(serial, !follows_unsignaled), Release);
         };
         // The same builder, compiled apart for the commonest count.
         let staged = if let (Some(sge), None) = (buffers.only(extent), last) {
@@ -141,7 +137,7 @@ impl Ledger {
         let slot = self.slot(serial);
         // SAFETY: no poller touches the slot of an unpublished request.
         slot.hold.with_mut(|place| unsafe { place.write(hold) });
-        slot.serial.store(serial, Release);
+        slot.state.store(full(serial, false), Release);
     }
 
     /// Counts a refusal.
@@ -173,27 +169,10 @@ impl Ledger {
         }
     }
 
-    /// Notes that the last request will give a completion.
-    #[inline]
-    pub(crate) fn note_signaled(&mut self) {
-        self.after_signaled = self.next;
-    }
-
-    /// Requests that were lent since the last signaled one.
-    pub(crate) fn unsignaled(&self) -> u64 {
-        self.next - self.after_signaled
-    }
-
     /// Notes that the queue has published all that was lent.
     #[inline(always)]
     pub(crate) fn publish(&mut self) {
         self.published = self.next;
-    }
-
-    /// Keeps the signaled requests so far from being rolled back. It goes with a send queue's publish.
-    #[inline]
-    pub(crate) fn publish_signaled(&mut self) {
-        self.after_published_signaled = self.after_signaled;
     }
 
     #[inline]
@@ -208,7 +187,6 @@ impl Ledger {
     /// The ledger is ordered, and its queue has discarded those requests unpublished.
     pub(crate) unsafe fn roll_back(&mut self) -> Buffers {
         let mut buffers = Buffers::default();
-        self.after_signaled = self.after_published_signaled;
         while self.has_unpublished() {
             self.next -= 1;
             // SAFETY: `lend` filled the slot, and neither the card nor a poller knows of it.
@@ -243,7 +221,7 @@ impl Ledger {
     #[inline(never)]
     fn collect(&mut self, serial: u64) {
         let slot = self.slot(serial);
-        if slot.serial.load(Acquire) == RETURNED {
+        if slot.state.load(Acquire) == RETURNED {
             // SAFETY: the request is over, and no poller comes back to such a slot.
             let Loan { id, buffers } = unsafe { slot.empty() };
             self.returned.push((id, buffers));
@@ -298,9 +276,13 @@ fn a_shared_queue_is_full_while_a_poll_holds_every_slot() {
     let mut ledger = Ledger::new(1, 2);
     let mut lend = || {
         ledger.seek();
-        let lent = ledger.lend(0, Buffers::default(), (Extent::Capacity, None), |_, _| {
-            Ok(())
-        });
+        let lent = ledger.lend(
+            0,
+            Buffers::default(),
+            (Extent::Capacity, None),
+            false,
+            |_, _| Ok(()),
+        );
         lent.map_err(|(reason, _)| reason)
     };
     let full = Err(PostError::QueueFull { depth: 1 });

@@ -199,6 +199,7 @@ impl<'a> Request<'a> {
             id,
             buffers,
             (Extent::Length, last),
+            queue.unsignaled() != 0,
             #[inline(always)]
             |raw_id, sges| {
                 let payload = match inline {
@@ -210,10 +211,13 @@ impl<'a> Request<'a> {
                     .fenced(fenced)
                     .solicited(solicited)
                     .via_srq(srq_number);
-                // Counted first: another thread's poll may make room just after a refusal.
-                outstanding = queue.outstanding();
                 // SAFETY: the ledger keeps the buffers until the card has let go of them.
-                unsafe { queue.stage(&request) }
+                unsafe {
+                    if queue.try_stage(&request) {
+                        return Ok(());
+                    }
+                    refuse_or_wrap(queue, &{ request }, &mut outstanding)
+                }
             },
         );
         if let Err(refusal) = lent {
@@ -222,12 +226,26 @@ impl<'a> Request<'a> {
                 PostError::RingFull { .. } => Some(outstanding),
                 _ => None,
             };
-            let held = held.filter(|&held| u64::from(held) <= ledger.unsignaled());
+            let held = held.filter(|&held| held <= queue.unsignaled());
             return Err(Rejected::new(Side::Send, refusal).stuck_behind(held));
-        }
-        if signaled {
-            ledger.note_signaled();
         }
         Ok(())
     }
+}
+
+/// Counts what is `outstanding` first, since another thread's poll may make room just after a refusal.
+///
+/// # Safety
+///
+/// As for [`raw::SendQueue::stage`].
+#[cold]
+#[inline(never)]
+unsafe fn refuse_or_wrap(
+    queue: &mut raw::SendQueue,
+    request: &SendRequest<'_>,
+    outstanding: &mut u32,
+) -> Result<(), PostError> {
+    *outstanding = queue.outstanding();
+    // SAFETY: passed on to the caller.
+    unsafe { queue.stage(request) }
 }

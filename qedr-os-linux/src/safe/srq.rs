@@ -140,6 +140,7 @@ impl Srq {
                 id,
                 buffers.into(),
                 (Extent::Capacity, None),
+                false,
                 #[inline(always)]
                 |raw_id, sges| {
                     // SAFETY: the ledger keeps the buffers until the card has let go of them.

@@ -2,6 +2,7 @@
 
 use qedr_hsi::{Cqe, CqeType};
 
+use super::reader::Reader;
 use super::stale::shared_echo;
 use super::table::{Role, Vetted, receive_seat_of, seat_of, send_seat_of};
 use crate::completion::Outlet;
@@ -38,6 +39,21 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         self.drain(limit, true, deliver)
     }
 
+    /// A quiet poll for one completion, which calls nothing and so saves few registers. It
+    /// says whether it gave one, and leaves a failure, a wrap or a due doorbell to another poll.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn try_next(&mut self, accept: impl FnMut(Completion)) -> bool {
+        let mut outlet = Outlet { room: 1, accept };
+        if !self.reader.pauses_at_next()
+            && let Some(entry) = self.reader.peek().and_then(WrittenCqe::succeeded)
+        {
+            // An error changes nothing, so the other poll finds it again.
+            let _ = self.complete(entry, Vetted::No, Reader::step, &mut outlet);
+        }
+        outlet.is_full()
+    }
+
     /// A quiet poll for one completion. It leaves a bad CQE to the next poll, and gives `None`.
     #[inline]
     #[doc(hidden)]
@@ -69,7 +85,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
             && let Some(entry) = self.reader.peek()
         {
             if let Some(entry) = entry.succeeded()
-                && self.complete(entry, Vetted::No, &mut outlet).is_ok()
+                && (self.complete(entry, Vetted::No, Reader::consume, &mut outlet)).is_ok()
             {
                 continue;
             }
@@ -90,37 +106,36 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
         &mut self,
         entry: WrittenCqe,
         vetted: Vetted,
+        consume: impl FnOnce(&mut Reader<H>),
         outlet: &mut Outlet<impl FnMut(Completion)>,
     ) -> Result<(), BadCqe> {
-        let (registry, cqe) = (&mut self.registry, entry.common());
-        let (kind, handle) = (cqe.flags.kind(), cqe.qp_handle.get());
-        let consume = || self.reader.consume();
+        let (registry, handle) = (&mut self.registry, entry.handle());
+        let consume = || consume(&mut self.reader);
         // Tests of single bits, since the compiler makes a slower jump table of a `match`.
-        let has_bit_of = |other: CqeType| kind as u8 & other as u8 != 0;
-        if kind == CqeType::Requester {
+        if !entry.has_bit_of(CqeType::XrcSrq) {
             let qp = registry.find_qp(send_seat_of(handle), handle, vetted)?;
             let Role::Send(completer) = &mut qp.role else {
                 return Err(BadCqe::WrongType);
             };
-            completer.complete(entry.whole().requester(), qp.qp_number, consume, outlet)
-        } else if !has_bit_of(CqeType::Srq) {
+            completer.complete(entry.requester(), qp.qp_number, consume, outlet)
+        } else if !entry.has_bit_of(CqeType::Srq) {
             let qp = registry.find_qp(receive_seat_of(handle), handle, vetted)?;
             let Role::Receive(completer) = &mut qp.role else {
                 return Err(BadCqe::WrongType);
             };
-            completer.complete(entry.whole().responder(), qp.qp_number, consume, outlet)
-        } else if !has_bit_of(CqeType::Rq) {
+            completer.complete(entry.responder(), qp.qp_number, consume, outlet)
+        } else if !entry.has_bit_of(CqeType::Rq) {
             let qp = registry.find_qp(receive_seat_of(handle), handle, vetted)?;
             let (&Role::SrqUser { srq }, qp_number) = (&qp.role, qp.qp_number) else {
                 return Err(BadCqe::WrongType);
             };
             let srq = registry.find_srq(srq.bits(), Vetted::Yes);
             let srq = srq.ok_or(BadCqe::UnknownQueue)?;
-            srq.complete(entry.whole().responder(), qp_number, None, consume, outlet)
+            srq.complete(entry.shared_responder(), qp_number, None, consume, outlet)
         } else {
             // The receiving queue pair may be another process's, so its handle means nothing here.
             // Ref: qelr `qelr_get_xrc_srq_from_cqe`.
-            let cqe = entry.whole().responder();
+            let cqe = entry.shared_responder();
             let number = Some(cqe.rq_consumer_or_srq.get());
             let srq = registry.find_srq(tag_of(cqe.srq_id_echo.get()), vetted);
             let srq = srq.filter(|srq| srq.xrc_number() == number);
@@ -173,8 +188,8 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
                 }
             },
         };
-        let mut outcome =
-            (self.vet(cqe)).and_then(|()| self.complete(entry, Vetted::Yes, &mut filter));
+        let mut outcome = (self.vet(cqe))
+            .and_then(|()| self.complete(entry, Vetted::Yes, Reader::consume, &mut filter));
         if outcome.is_err() && (self.is_stale(cqe, 0) || self.may_be_late(cqe)) {
             self.pass_over(cqe, outlet);
             outcome = Ok(());

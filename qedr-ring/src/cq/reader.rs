@@ -24,12 +24,12 @@ pub(super) struct Reader<H: Hal> {
     ring: CqeRing<H::Pages>,
     /// The next entry to read, which is always inside the ring.
     cursor: CqeCursor,
-    /// The index at which the ring wraps or a doorbell is due, whichever comes
-    /// first, so that consuming an entry takes one comparison. It is ahead of the cursor.
+    /// The entry after which the ring wraps or a doorbell is due, whichever comes
+    /// first, so that consuming an entry takes one comparison. It is not behind the cursor.
     pause_at: u32,
     /// The position of this lap's first entry. Positions count all that were ever consumed.
     lap_start: u64,
-    /// The low word of the position at the last doorbell.
+    /// The index at the last doorbell, which is below zero if that was on an earlier lap.
     acknowledged: u32,
     spare: u32,
     /// The spare entries that may stay owed between polls, while more are waiting.
@@ -53,7 +53,7 @@ impl<H: Hal> Reader<H> {
             bell: CqBell::new(hal, doorbell)?,
             ring: CqeRing::new(pages)?,
             cursor: CqeCursor::START,
-            pause_at: 1,
+            pause_at: 0,
             lap_start: 0,
             acknowledged: 0,
             spare: 0,
@@ -68,6 +68,7 @@ impl<H: Hal> Reader<H> {
     }
 
     /// The card keeps one entry of the ring empty.
+    #[inline]
     pub(super) fn capacity(&self) -> u32 {
         // Ref: qelr `qelr_cq_entries`, and qedr `qedr_align_cq_entries`.
         self.ring.len().wrapping_sub(1)
@@ -92,7 +93,7 @@ impl<H: Hal> Reader<H> {
 
     #[inline]
     fn owed(&self) -> u32 {
-        (self.position() as u32).wrapping_sub(self.acknowledged)
+        self.cursor.index.wrapping_sub(self.acknowledged)
     }
 
     /// The address of the next entry, and the toggle that it is waiting for.
@@ -109,9 +110,21 @@ impl<H: Hal> Reader<H> {
         unsafe { self.ring.read(self.bell.hal(), self.cursor) }
     }
 
+    /// Whether the ring wraps, or a doorbell is due, once the next entry is consumed.
+    #[inline]
+    pub(super) fn pauses_at_next(&self) -> bool {
+        self.cursor.index >= self.pause_at
+    }
+
+    /// Moves past the next entry. Unless the caller knows of no pause there, it must wrap.
+    #[inline]
+    pub(super) fn step(&mut self) {
+        self.cursor.index = self.cursor.index.wrapping_add(1);
+    }
+
     /// Moves past the next entry, and leaves the doorbell to the caller.
     pub(super) fn advance(&mut self) {
-        self.cursor.index = self.cursor.index.wrapping_add(1);
+        self.step();
         self.wrap();
         self.pause_after(0);
     }
@@ -119,8 +132,9 @@ impl<H: Hal> Reader<H> {
     /// Moves past the next entry. Only after this may its last request be freed.
     #[inline(always)]
     pub(super) fn consume(&mut self) {
-        self.cursor.index = self.cursor.index.wrapping_add(1);
-        if self.cursor.index >= self.pause_at {
+        let pauses = self.pauses_at_next();
+        self.step();
+        if pauses {
             core::hint::cold_path();
             self.pause();
         }
@@ -142,6 +156,7 @@ impl<H: Hal> Reader<H> {
     fn wrap(&mut self) {
         if self.cursor.index >= self.ring.len() {
             self.lap_start = self.position();
+            self.acknowledged = self.acknowledged.wrapping_sub(self.cursor.index);
             self.cursor = CqeCursor {
                 index: 0,
                 toggle: !self.cursor.toggle,
@@ -152,8 +167,7 @@ impl<H: Hal> Reader<H> {
     /// Lets `entries` be consumed with no pause, short of the ring's end.
     #[inline]
     fn pause_after(&mut self, entries: u32) {
-        let next = self.cursor.index.wrapping_add(1);
-        self.pause_at = next.wrapping_add(entries).min(self.ring.len());
+        self.pause_at = self.cursor.index.wrapping_add(entries).min(self.capacity());
     }
 
     /// Rings the doorbell, unless nothing is owed or it can wait for a later poll.
@@ -170,10 +184,10 @@ impl<H: Hal> Reader<H> {
 
     #[inline]
     pub(super) fn ring_doorbell(&mut self) {
-        self.acknowledged = self.position() as u32;
+        self.acknowledged = self.cursor.index;
         self.pause_after(self.spare);
         // The arm is repeated until its event. Ref: qelr `qelr_poll_cq` and `qelr_cq_event`.
-        self.bell.ring(self.acknowledged, self.armed);
+        self.bell.ring(self.position() as u32, self.armed);
     }
 
     pub(super) fn arm(&mut self, on: Arm) {

@@ -55,9 +55,9 @@ impl<'a> SendCompleter<'a> {
         // An error belongs to the last request, and a flush to all. Ref: qelr `qelr_poll_cq_req`.
         let (status_before, skipped) = match flushed {
             true => (RequesterStatus::FLUSHED, 0),
-            false => (RequesterStatus::OK, finished.last().detail.quiet_before),
+            false => (RequesterStatus::OK, finished.last().quiet_before),
         };
-        while finished.before_last() > skipped.into() {
+        while finished.before_last() > skipped {
             let slot = finished.take_first();
             if flushed || slot.detail.flags.signaled() {
                 outlet.deliver(completion(slot, status_before));

@@ -31,6 +31,12 @@ pub(super) const fn type_bit(kind: WqeType) -> u16 {
     1u16.wrapping_shl(kind.0 as u32)
 }
 
+/// Those that every queue supports.
+pub(super) const BASIC_TYPES: u16 = type_bit(WqeType::SEND)
+    | type_bit(WqeType::SEND_WITH_INVALIDATE)
+    | type_bit(WqeType::WRITE)
+    | type_bit(WqeType::READ);
+
 impl SendConfig {
     /// A reliable connection's queue, with every option off.
     pub const fn new(shape: SendShape, doorbell: Doorbell) -> Self {
@@ -53,8 +59,7 @@ impl SendConfig {
     pub(super) fn supported_types(&self) -> u16 {
         let pair =
             |on: bool, a: WqeType, b: WqeType| if on { type_bit(a) | type_bit(b) } else { 0 };
-        pair(true, WqeType::SEND, WqeType::SEND_WITH_INVALIDATE)
-            | pair(true, WqeType::WRITE, WqeType::READ)
+        BASIC_TYPES
             | pair(
                 self.is_roce(),
                 WqeType::SEND_WITH_IMMEDIATE,

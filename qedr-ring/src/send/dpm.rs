@@ -149,7 +149,7 @@ impl Dpm {
     }
 
     /// Pushes the request numbered `count` if a mode suits it, and says whether that replaces the doorbell.
-    #[inline(never)]
+    #[inline]
     pub(super) fn push<H: Hal>(&self, queue: &WorkQueue<'_, H, SendDetail>, count: u32) -> bool {
         if self.takes_lists {
             return self.push_first(queue, count);
@@ -166,7 +166,7 @@ impl Dpm {
         }
         let mut aside = MaybeUninit::uninit();
         // SAFETY: `start` is where the chain put a WQE.
-        let wqe = unsafe { queue.ring().wqe(slot.start(), &mut aside) };
+        let wqe = unsafe { queue.ring().wqe(slot.start, &mut aside) };
         let start = |parameters: DpmParameters| {
             BurstWriter::start(
                 &queue.bell,

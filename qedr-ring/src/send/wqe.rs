@@ -6,6 +6,7 @@ use qedr_hsi::limits::{ATOMIC_SIZE, ELEMENT_SIZE, MAX_MESSAGE_SIZE, MAX_SGES};
 use qedr_hsi::{AtomicOperands, RemoteElement, SqSge, WqeFlags, WqeHeader};
 
 use super::Outline;
+use super::config::{BASIC_TYPES, type_bit};
 use super::inline::gather_reversed;
 use crate::chain::Room;
 use crate::request::each_sge;
@@ -77,6 +78,7 @@ impl<H: Hal> SendQueue<'_, H> {
     #[cold]
     #[inline(never)]
     fn refuse_or_wrap(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
+        self.check_accepted(request.operation.kind)?;
         let outline = self.measure(request)?;
         let room = self.queue.make_room(outline.size)?;
         // SAFETY: that is the request's outline, and the room for it.
@@ -93,10 +95,14 @@ impl<H: Hal> SendQueue<'_, H> {
     #[inline(always)]
     #[doc(hidden)]
     pub unsafe fn try_stage(&mut self, request: &SendRequest<'_>) -> bool {
+        // A queue that takes not even the basic types has no room.
+        if (self.accepted | BASIC_TYPES) & type_bit(request.operation.kind) == 0 {
+            return false;
+        }
         let Ok(outline) = self.measure(request) else {
             return false;
         };
-        let Some(room) = self.queue.room(outline.size) else {
+        let Some(room) = self.queue.room::<ATOMIC_ELEMENTS>(outline.size) else {
             return false;
         };
         // SAFETY: that is the request's outline, and the room for it.
@@ -115,7 +121,7 @@ impl<H: Hal> SendQueue<'_, H> {
         }
         // SAFETY: `start` is where the chain put a header, which the card has yet to see.
         unsafe {
-            let header = self.queue.ring().element(last.start());
+            let header = self.queue.ring().element(last.start);
             let field = header
                 .byte_add(offset_of!(WqeHeader, xrc_srq))
                 .cast::<u32>();
@@ -126,13 +132,12 @@ impl<H: Hal> SendQueue<'_, H> {
         Ok(())
     }
 
-    /// Checks all but the room for a request.
+    /// Checks all but the type of a request, and the room for it.
     #[inline(always)]
     fn measure(&self, request: &SendRequest<'_>) -> Result<Outline, PostError> {
         let SendRequest {
             operation, payload, ..
         } = request;
-        self.check_accepted(operation.kind)?;
         check_srq_number(request.srq_number)?;
         let inline = |length: usize| {
             let limit = self.protocol.max_inline();

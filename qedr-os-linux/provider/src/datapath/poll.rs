@@ -24,24 +24,38 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq_ex, limit: c_int, out: *mut ibv
     // SAFETY: the verbs contract.
     unsafe {
         match limit {
-            1 => poll_locked::<true>(cq, limit, out),
-            _ => poll_locked::<false>(cq, limit, out),
+            1 => poll_one(cq, limit, out),
+            _ => poll_locked(cq, limit, out),
         }
     }
 }
 
-/// Apart, so that polling an empty queue saves no registers. It is compiled again for a limit of `ONE`.
+/// Most such calls come from the thread that owns the queue, and find a success.
+///
+/// # Safety
+///
+/// As for [`poll_locked`].
+#[inline(never)]
+unsafe extern "C" fn poll_one(cq: &Cq, _: c_int, out: *mut ibv_wc) -> c_int {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let found = !out.is_null()
+            && cq.first.raw.try_next(
+                true,
+                #[inline(always)]
+                |completion| out.write(work_completion(&completion, IBV_WC_SUCCESS)),
+            );
+        if found { 1 } else { poll_locked(cq, 1, out) }
+    }
+}
+
+/// Apart, so that polling an empty queue saves no registers.
 ///
 /// # Safety
 ///
 /// `out` is null, or has room for `limit` completions.
 #[inline(never)]
-unsafe extern "C" fn poll_locked<const ONE: bool>(
-    cq: &Cq,
-    limit: c_int,
-    out: *mut ibv_wc,
-) -> c_int {
-    let limit = if ONE { 1 } else { limit };
+unsafe extern "C" fn poll_locked(cq: &Cq, limit: c_int, out: *mut ibv_wc) -> c_int {
     if limit <= 0 || out.is_null() {
         std::hint::cold_path();
         return if limit == 0 {

@@ -37,7 +37,7 @@ pub fn functions(threading: Threading) -> ibv_cq_ex {
     let shared = threading.is_shared();
     ibv_cq_ex {
         start_poll: Some(if shared { start_poll } else { start_poll_alone }),
-        next_poll: Some(next_poll),
+        next_poll: Some(next_poll::<false>),
         end_poll: Some(if shared { end_poll } else { end_poll_alone }),
         read_opcode: reader!(opcode),
         read_vendor_err: reader!(vendor_err),
@@ -76,7 +76,7 @@ unsafe extern "C" fn start_poll_alone(
         if Cq::of(public).first.raw.is_empty() {
             return libc::ENOENT;
         }
-        first_poll(public)
+        next_poll::<true>(public)
     }
 }
 
@@ -118,20 +118,6 @@ unsafe extern "C" fn end_poll(public: *mut ibv_cq_ex) {
     }
 }
 
-/// Apart, so that polling an empty queue saves no registers.
-#[inline(never)]
-unsafe extern "C" fn first_poll(public: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: the verbs contract.
-    unsafe {
-        let error = next_of(public, &Cq::of(public).first.raw);
-        if error != 0 {
-            // The program will not end this session, and entries may have been passed over.
-            end_poll_alone(public);
-        }
-        error
-    }
-}
-
 /// # Safety
 ///
 /// The verbs contract, under which the caller has a session.
@@ -145,9 +131,35 @@ unsafe fn make_current(public: *mut ibv_cq_ex, completion: Completion) {
     }
 }
 
-unsafe extern "C" fn next_poll(public: *mut ibv_cq_ex) -> c_int {
+/// Most calls come from the thread that owns the queue, and find a success.
+#[inline(never)]
+unsafe extern "C" fn next_poll<const IS_FIRST: bool>(public: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract.
-    unsafe { next_of(public, &Cq::of(public).first.raw) }
+    unsafe {
+        let found = Cq::of(public).first.raw.try_next(
+            false,
+            #[inline(always)]
+            |completion| make_current(public, completion),
+        );
+        if found {
+            0
+        } else {
+            next_locked(public, IS_FIRST)
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn next_locked(public: *mut ibv_cq_ex, is_first: bool) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe {
+        let error = next_of(public, &Cq::of(public).first.raw);
+        if is_first && error != 0 {
+            // The program will not end this session, and entries may have been passed over.
+            end_poll_alone(public);
+        }
+        error
+    }
 }
 
 /// # Safety
@@ -155,6 +167,9 @@ unsafe extern "C" fn next_poll(public: *mut ibv_cq_ex) -> c_int {
 /// As for [`make_current`].
 #[inline(always)]
 unsafe fn next_of(public: *mut ibv_cq_ex, ring: &raw::Cq) -> c_int {
+    if ring.is_empty() {
+        return libc::ENOENT;
+    }
     let polled = ring.poll_quietly(
         1,
         #[inline(always)]
@@ -219,9 +234,7 @@ unsafe extern "C" fn start_on_every_ring(
 unsafe extern "C" fn next_of_any_ring(public: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract, under which the caller has a session.
     unsafe {
-        let rings = Cq::of(public)
-            .rings_in_turn()
-            .filter(|ring| !ring.is_empty());
+        let rings = Cq::of(public).rings_in_turn();
         let mut outcomes = rings.map(|ring| next_of(public, ring));
         outcomes
             .find(|&error| error != libc::ENOENT)

@@ -5,21 +5,21 @@
 //! refusal is kept, and `ibv_wr_complete` then takes the whole batch back.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
-use std::slice;
+use std::mem::{self, ManuallyDrop};
+use std::ptr;
 
-use qedr_os_linux::raw;
-use qedr_ring::hsi::limits::{MAX_SGES, ROCE_MAX_INLINE};
-use qedr_ring::{PostError, Protocol, Sge};
+use qedr_os_linux::raw::{self, Guard, Lock, SendQueue};
+use qedr_ring::Protocol;
 
+use super::setters::{
+    set_inline_data, set_inline_data_list, set_sge, set_sge_list, setters_of, state,
+};
 use crate::libibverbs::library::library;
 use crate::libibverbs::sys::*;
 use crate::objects::batch::State;
 use crate::objects::object::Private;
 use crate::objects::queues::Qp;
-use crate::translate::payload;
 use crate::translate::refusal::Refusal;
-use crate::translate::send_wr::STAGERS;
 
 /// The `send_ops_flags` that a queue pair can honour.
 pub fn supported_operations(qp: &raw::Qp, protocol: Protocol) -> u64 {
@@ -66,15 +66,6 @@ pub fn functions() -> verbs_qp {
     public
 }
 
-/// # Safety
-///
-/// The verbs contract, under which the caller has started a batch.
-#[inline]
-unsafe fn state<'a>(qp: *mut ibv_qp_ex) -> &'a mut State {
-    // SAFETY: the caller holds the lock, and each call makes one reference at a time.
-    unsafe { &mut *Qp::of(qp.cast()).batch.state.get() }
-}
-
 /// Takes the batch back, lets go of the queue, and returns the first refusal.
 ///
 /// # Safety
@@ -83,43 +74,80 @@ unsafe fn state<'a>(qp: *mut ibv_qp_ex) -> &'a mut State {
 #[inline(never)]
 unsafe fn abandon(qp: *mut ibv_qp_ex) -> Option<(Refusal, u64)> {
     // SAFETY: by the caller's promise.
-    let State { queue, refused, .. } = std::mem::take(unsafe { state(qp) });
+    let State { queue, refused, .. } = mem::take(unsafe { state(qp) });
     if let Some(mut queue) = queue {
         queue.discard();
     }
     refused
 }
 
+/// # Safety
+///
+/// The verbs contract, and `queue` is that of `qp`. The guard is dropped before the queue pair is.
+#[inline]
+unsafe fn open(qp: *mut ibv_qp_ex, queue: Option<Guard<'static, SendQueue>>) {
+    // The last batch took its guard away, so there is none to drop.
+    // SAFETY: by the caller's promise.
+    mem::forget(mem::replace(unsafe { &mut state(qp).queue }, queue));
+}
+
 unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
-    // SAFETY: the verbs contract. The guard is dropped before the queue pair is.
+    /// Apart, so that the queue's owner saves no registers.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn wait_to_start(qp: *mut ibv_qp_ex) {
+        // SAFETY: the verbs contract.
+        unsafe { open(qp, Qp::of(qp.cast()).raw.send_queue()) }
+    }
+    // SAFETY: the verbs contract.
     unsafe {
-        let queue = Qp::of(qp.cast()).raw.send_queue();
-        // The last batch took its guard away, so there is none to drop.
-        std::mem::forget(std::mem::replace(&mut state(qp).queue, queue));
+        let lock = Qp::of(qp.cast()).raw.send_lock();
+        match lock.and_then(Lock::lock_as_owner) {
+            None => wait_to_start(qp),
+            queue => open(qp, queue),
+        }
     }
 }
 
 unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the verbs contract.
     let state = unsafe { state(qp) };
-    state.close_request();
-    if state.refused.is_none()
-        && let Some(mut queue) = state.queue.take()
+    if state.pending.is_none()
+        && state.refused.is_none()
+        && let Some(queue) = state.queue.take()
     {
+        // Nothing can unwind from here, so the guard need not wait in memory for that.
+        let mut queue = ManuallyDrop::new(queue);
         queue.publish();
+        drop(ManuallyDrop::into_inner(queue));
         return 0;
     }
     // SAFETY: the verbs contract.
-    unsafe { complete_in_failure(qp) }
+    unsafe { close_or_fail(qp) }
 }
 
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn complete_in_failure(qp: *mut ibv_qp_ex) -> c_int {
+unsafe extern "C" fn close_or_fail(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the verbs contract.
-    let (refusal, id) =
-        unsafe { abandon(qp) }.unwrap_or((Refusal::Malformed("no batch is open"), 0));
-    refusal.report("send", id)
+    unsafe {
+        if state(qp).pending.is_some() {
+            close_request(qp);
+            return complete(qp);
+        }
+        let (refusal, id) = abandon(qp).unwrap_or((Refusal::Malformed("no batch is open"), 0));
+        refusal.report("send", id)
+    }
+}
+
+/// Stages the pending request, which no setter followed, with no data. None is pending then.
+///
+/// # Safety
+///
+/// The verbs contract.
+unsafe fn close_request(qp: *mut ibv_qp_ex) {
+    // SAFETY: by the caller's promise.
+    unsafe { set_sge_list(qp, 0, ptr::null()) }
 }
 
 unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
@@ -140,14 +168,14 @@ macro_rules! builders {
                 unsafe extern "C" fn after_closing(qp: *mut ibv_qp_ex, $($argument: $type),*) {
                     // SAFETY: the verbs contract.
                     unsafe {
-                        state(qp).close_request();
+                        close_request(qp);
                         $name(qp, $($argument),*);
                     }
                 }
                 // SAFETY: the verbs contract.
                 return unsafe { after_closing(qp, $($argument),*) };
             }
-            *pending = STAGERS.get($opcode as usize);
+            *pending = Some(&const { setters_of::<$opcode>() });
             (request.wr_id, request.opcode, request.send_flags, request.qp_type) = (id, $opcode, flags, 0);
             $(request.$($field).+ = $value;)*
         }
@@ -199,93 +227,5 @@ unsafe extern "C" fn set_xrc_srqn(qp: *mut ibv_qp_ex, number: u32) {
         .map(|queue| queue.amend_srq_number(number))
     {
         state.refuse(error.into(), id);
-    }
-}
-
-unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, key: u32, address: u64, length: u32) {
-    let sge = Sge {
-        address,
-        length,
-        key,
-    };
-    // SAFETY: the verbs contract.
-    unsafe {
-        let list = Qp::of(qp.cast()).batch.only_sge.get();
-        list.write(sge);
-        state(qp).stage(list, 1, false);
-    }
-}
-
-unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge) {
-    // SAFETY: the verbs contract.
-    unsafe { state(qp).stage(list, count, false) };
-}
-
-/// A length that does not fit is refused all the same.
-#[inline]
-fn piece(start: *const u8, length: usize) -> Sge {
-    Sge {
-        address: start.expose_provenance() as u64,
-        length: length.try_into().unwrap_or(u32::MAX),
-        key: 0,
-    }
-}
-
-/// # Safety
-///
-/// The verbs contract, and `pieces` points to `count` pieces of inline data.
-#[inline(always)]
-unsafe fn stage_inline(qp: *mut ibv_qp_ex, pieces: *const Sge, count: usize) {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        let state = state(qp);
-        match state.request.opcode {
-            // A classic request would ignore the flag, but these pieces have no keys.
-            IBV_WR_RDMA_READ => state.refuse_data(PostError::InlineRead.into()),
-            IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                state.refuse_data(PostError::BadAtomicBuffer.into());
-            }
-            _ => state.stage(pieces, count, true),
-        }
-    }
-}
-
-unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, start: *const u8, length: usize) {
-    // SAFETY: the verbs contract.
-    unsafe { stage_inline(qp, &piece(start, length), 1) };
-}
-
-unsafe extern "C" fn set_inline_data_list(
-    qp: *mut ibv_qp_ex,
-    count: usize,
-    list: *const ibv_data_buf,
-) {
-    // SAFETY: the verbs contract, and only the pieces that are written are staged.
-    unsafe {
-        if count > MAX_SGES || list.is_null() {
-            return join_inline_data(qp, count, list);
-        }
-        let mut pieces = [MaybeUninit::uninit(); MAX_SGES];
-        for (place, given) in pieces.iter_mut().zip(slice::from_raw_parts(list, count)) {
-            place.write(piece(given.addr, given.length));
-        }
-        stage_inline(qp, pieces.as_ptr().cast(), count);
-    }
-}
-
-/// For more pieces than a classic request can have.
-///
-/// # Safety
-///
-/// The verbs contract.
-#[inline(never)]
-unsafe fn join_inline_data(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_data_buf) {
-    let mut joined = [0; ROCE_MAX_INLINE];
-    // SAFETY: by the caller's promise.
-    unsafe {
-        match payload::join(list, count, &mut joined) {
-            Ok(length) => set_inline_data(qp, joined.as_ptr(), length),
-            Err(refusal) => state(qp).refuse_data(refusal),
-        }
     }
 }

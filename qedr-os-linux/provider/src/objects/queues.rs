@@ -1,11 +1,12 @@
 //! Queue pairs and shared receive queues.
 
+use std::cell::UnsafeCell;
 use std::mem::offset_of;
 use std::sync::Arc;
 
 use qedr_os_linux::raw;
 
-use super::batch::Batch;
+use super::batch::State;
 use super::domain::Pd;
 use super::object::{Private, Use};
 use crate::libibverbs::sys::*;
@@ -14,7 +15,7 @@ use crate::libibverbs::sys::*;
 pub struct Qp {
     pub is_xrc: bool,
     pub raw: raw::Qp,
-    pub batch: Batch,
+    pub batch: UnsafeCell<State>,
     _domain: Option<Use>,
 }
 
@@ -28,7 +29,7 @@ impl Qp {
         Self {
             is_xrc,
             raw,
-            batch: Batch::default(),
+            batch: UnsafeCell::default(),
             _domain: domain.map(Pd::hold),
         }
     }
@@ -37,7 +38,7 @@ impl Qp {
 impl Drop for Qp {
     fn drop(&mut self) {
         // A batch that was left open borrows the queue, so it must go first.
-        self.batch.state.get_mut().queue = None;
+        self.batch.get_mut().queue = None;
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::{ptr, slice};
 
-use qedr_ring::PostError;
 use qedr_ring::hsi::limits::{MAX_SGES, ROCE_MAX_INLINE};
+use qedr_ring::{Payload, PostError};
 
 use super::refusal::Refusal;
 use crate::libibverbs::sys::{ibv_data_buf, ibv_sge};
@@ -26,7 +26,7 @@ pub unsafe fn sges<'a>(list: *const ibv_sge, count: usize) -> Result<&'a [ibv_sg
 
 /// Why a list cannot have `count` entries, which is past the card's limit.
 #[cold]
-pub fn bad_count(count: usize) -> Refusal {
+fn bad_count(count: usize) -> Refusal {
     match count.cast_signed() {
         ..0 => Refusal::Malformed("num_sge is negative"),
         _ => PostError::TooManySges(count).into(),
@@ -39,7 +39,7 @@ pub fn bad_count(count: usize) -> Refusal {
 ///
 /// If `length` is within the card's limit, `start` is null or has that many bytes.
 #[inline]
-unsafe fn bytes<'a>(start: *const u8, length: usize) -> Result<&'a [u8], Refusal> {
+pub unsafe fn bytes<'a>(start: *const u8, length: usize) -> Result<&'a [u8], Refusal> {
     match length {
         1..=ROCE_MAX_INLINE if !start.is_null() => {
             // SAFETY: by the caller's promise.
@@ -72,29 +72,54 @@ pub unsafe fn bytes_of<'a>(sge: &ibv_sge) -> Result<&'a [u8], Refusal> {
     unsafe { bytes(start, sge.length as usize) }
 }
 
-/// Copies a list of pieces of inline data to `joined`, and returns their length.
+/// A lone piece is quicker to copy as such.
+#[inline]
+pub fn inline<'a>(pieces: &'a [&'a [u8]]) -> Payload<'a> {
+    match pieces {
+        [whole] => Payload::Inline(whole),
+        pieces => Payload::InlinePieces(pieces),
+    }
+}
+
+/// A list of pieces of inline data.
 ///
 /// # Safety
 ///
-/// Unless `count` is wild, `list` is null or has that many entries, each as for [`bytes`].
-pub unsafe fn join(
+/// Unless `count` is wild, `list` is null or has that many entries.
+#[inline]
+pub unsafe fn data_list<'a>(
     list: *const ibv_data_buf,
     count: usize,
-    joined: &mut [u8; ROCE_MAX_INLINE],
-) -> Result<usize, Refusal> {
+) -> Result<&'a [ibv_data_buf], Refusal> {
     /// Far more than it takes to give each inline byte a piece of its own.
     const MAX_PIECES: usize = 4096;
-    if count > MAX_PIECES || (count > 0 && list.is_null()) {
-        return Err(Refusal::Malformed(
-            "buf_list is null, or has more than 4096 pieces",
-        ));
-    }
-    (0..count).try_fold(0, |length, index| {
+    match count {
         // SAFETY: by the caller's promise.
-        let piece = unsafe { bytes((*list.add(index)).addr, (*list.add(index)).length) }?;
+        1..=MAX_PIECES if !list.is_null() => Ok(unsafe { slice::from_raw_parts(list, count) }),
+        0 => Ok(&[]),
+        _ => Err(Refusal::Malformed(
+            "buf_list is null, or has more than 4096 pieces",
+        )),
+    }
+}
+
+/// Copies pieces of inline data to the start of `room`.
+///
+/// # Safety
+///
+/// Each is as for [`bytes`].
+pub unsafe fn join<'a>(
+    pieces: &[ibv_data_buf],
+    room: &'a mut [u8; ROCE_MAX_INLINE],
+) -> Result<&'a [u8], Refusal> {
+    let mut length = 0;
+    for piece in pieces {
+        // SAFETY: by the caller's promise.
+        let piece = unsafe { bytes(piece.addr, piece.length) }?;
         let end = length + piece.len();
-        let place = joined.get_mut(length..end).ok_or(too_long(end))?;
+        let place = room.get_mut(length..end).ok_or(too_long(end))?;
         place.copy_from_slice(piece);
-        Ok(end)
-    })
+        length = end;
+    }
+    Ok(&room[..length])
 }

@@ -10,15 +10,6 @@ use super::payload;
 use super::refusal::Refusal;
 use crate::libibverbs::sys::*;
 
-/// A request with the flags of `enum ibv_send_flags` that the card knows.
-#[inline]
-fn request(id: u64, flags: c_uint, operation: Operation, payload: Payload<'_>) -> SendRequest<'_> {
-    SendRequest::new(id, operation, payload)
-        .signaled(flags & IBV_SEND_SIGNALED != 0)
-        .fenced(flags & IBV_SEND_FENCE != 0)
-        .solicited(flags & IBV_SEND_SOLICITED != 0)
-}
-
 /// One opcode's entries in a table that has one for each shape of request: by the count
 /// of SGEs, and then by the inline flag.
 pub struct Row<T>(pub [[T; 2]; MAX_SGES + 1]);
@@ -60,14 +51,8 @@ pub unsafe fn shape_of(wr: *const ibv_send_wr) -> Shape {
     (opcode, count as usize, flags & IBV_SEND_INLINE != 0)
 }
 
-/// The first refusal among some requests, and the id of its request.
-pub type Refused = Option<(Refusal, u64)>;
-
-/// Like [`stage`], for one shape, whose count and inline flag the request need not have. It returns
-/// nothing and cannot unwind, so that a caller with nothing left to do can jump to it.
-pub type Stager = unsafe extern "C" fn(&mut SendQueue, *const ibv_send_wr, bool, &mut Refused);
-
-pub static STAGERS: Table<Stager> = by_shape!(stage_as);
+/// Like [`try_stage`], for one shape.
+type Stager = unsafe fn(&mut SendQueue, *const ibv_send_wr, bool) -> bool;
 
 /// Stages a request, or says why not.
 ///
@@ -80,35 +65,14 @@ pub unsafe fn stage(
     wr: *const ibv_send_wr,
     is_xrc: bool,
 ) -> Result<(), Refusal> {
+    static STAGERS: Table<Stager> = by_shape!(try_stage);
     // SAFETY: by the caller's promise.
     unsafe {
         let (opcode, count, is_inline) = shape_of(wr);
-        let row = STAGERS
-            .get(opcode as usize)
-            .ok_or(Refusal::Opcode(opcode))?;
-        let stager = row.get(count, is_inline).ok_or_else(|| match opcode {
-            IBV_WR_LOCAL_INV | IBV_WR_BIND_MW => Refusal::Opcode(opcode),
-            _ => payload::bad_count(count),
-        })?;
-        let mut refused = None;
-        stager(queue, wr, is_xrc, &mut refused);
-        refused.map_or(Ok(()), |(refusal, _)| Err(refusal))
-    }
-}
-
-/// # Safety
-///
-/// As for [`stage`], and `wr` has this shape.
-unsafe extern "C" fn stage_as<const OPCODE: u32, const COUNT: usize, const INLINE: bool>(
-    queue: &mut SendQueue,
-    wr: *const ibv_send_wr,
-    is_xrc: bool,
-    refused: &mut Refused,
-) {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        if !try_stage::<OPCODE, COUNT, INLINE>(queue, wr, is_xrc) {
-            refuse_or_wrap(queue, wr, is_xrc, refused, COUNT, INLINE);
+        let row = STAGERS.get(opcode as usize);
+        match row.and_then(|row| row.get(count, is_inline)) {
+            Some(stager) if stager(queue, wr, is_xrc) => Ok(()),
+            _ => refuse_or_wrap(queue, wr, is_xrc),
         }
     }
 }
@@ -117,31 +81,30 @@ unsafe extern "C" fn stage_as<const OPCODE: u32, const COUNT: usize, const INLIN
 ///
 /// # Safety
 ///
-/// As for [`stage_as`], with the request's own opcode.
+/// As for [`stage`].
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn refuse_or_wrap(
+unsafe fn refuse_or_wrap(
     queue: &mut SendQueue,
     wr: *const ibv_send_wr,
     is_xrc: bool,
-    refused: &mut Refused,
-    count: usize,
-    is_inline: bool,
-) {
+) -> Result<(), Refusal> {
     // SAFETY: by the caller's promise.
     unsafe {
-        let shape = ((*wr).opcode, count, is_inline);
-        if let Err(refusal) = with_request(wr, shape, is_xrc, |request| Ok(queue.stage(request)?)) {
-            refused.get_or_insert((refusal, (*wr).wr_id));
-        }
+        with_request(
+            wr,
+            shape_of(wr),
+            is_xrc,
+            |request| Ok(queue.stage(request)?),
+        )
     }
 }
 
-/// Like [`stage_as`], but calls nothing: it gives false for a request that wraps or is to be refused.
+/// Like [`stage`], but calls nothing: it gives false for a request that wraps or is to be refused.
 ///
 /// # Safety
 ///
-/// As for that.
+/// As for that, and `wr` has this shape.
 #[inline(always)]
 pub unsafe fn try_stage<const OPCODE: u32, const COUNT: usize, const INLINE: bool>(
     queue: &mut SendQueue,
@@ -174,7 +137,7 @@ unsafe fn with_request<R>(
     action: impl FnOnce(&SendRequest<'_>) -> Result<R, Refusal>,
 ) -> Result<R, Refusal> {
     let mut pieces: [&[u8]; MAX_SGES] = [&[]; _];
-    // SAFETY: by the caller's promise. Only a request for an XRC queue pair has an SRQ number.
+    // SAFETY: by the caller's promise.
     unsafe {
         let operation = operation_of(opcode, wr)?;
         let sges = payload::sges((*wr).sg_list, count)?;
@@ -183,16 +146,34 @@ unsafe fn with_request<R>(
             for (piece, sge) in pieces.iter_mut().zip(sges) {
                 *piece = payload::bytes_of(sge)?;
             }
-            match &pieces[..sges.len()] {
-                [whole] => Payload::Inline(whole),
-                pieces => Payload::InlinePieces(pieces),
-            }
+            payload::inline(&pieces[..sges.len()])
         } else {
             Payload::Sges(sges)
         };
-        let srq_number = if is_xrc { (*wr).qp_type } else { 0 };
-        let request = request((*wr).wr_id, (*wr).send_flags, operation, payload);
-        action(&request.via_srq(srq_number))
+        action(&request_of(wr, opcode, payload, is_xrc)?)
+    }
+}
+
+/// The core's form of a request, with the flags of `enum ibv_send_flags` that the card knows.
+///
+/// # Safety
+///
+/// As for [`operation_of`]. Only a request that `is_xrc` need have an SRQ number.
+#[inline(always)]
+pub unsafe fn request_of(
+    wr: *const ibv_send_wr,
+    opcode: u32,
+    payload: Payload<'_>,
+    is_xrc: bool,
+) -> Result<SendRequest<'_>, Refusal> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let has = |flag: c_uint| (*wr).send_flags & flag != 0;
+        let request = SendRequest::new((*wr).wr_id, operation_of(opcode, wr)?, payload)
+            .signaled(has(IBV_SEND_SIGNALED))
+            .fenced(has(IBV_SEND_FENCE))
+            .solicited(has(IBV_SEND_SOLICITED));
+        Ok(request.via_srq(if is_xrc { (*wr).qp_type } else { 0 }))
     }
 }
 

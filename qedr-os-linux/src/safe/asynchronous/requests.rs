@@ -134,9 +134,9 @@ impl Requests {
     }
 
     pub(super) fn complete(&mut self, mut completion: Completion) {
-        let key = completion.id as usize;
+        let key = completion.id() as usize;
         if let Some(&(Slot::Awaited(id, _) | Slot::Abandoned(id))) = self.slots.get(key) {
-            completion.id = id;
+            completion.raw = completion.raw.with_id(id);
         }
         self.finish(key, outcome_of(completion));
     }

@@ -1,7 +1,6 @@
 //! Polling, which gives each completion its buffers back.
 
-use std::cell::Cell;
-use std::mem::{self, MaybeUninit};
+use std::mem;
 
 use qedr_ring::BadCqe;
 
@@ -24,22 +23,24 @@ impl Cq {
             return self.found_nothing().map(|()| None);
         }
         // One at a time: a completion that was kept for later could outlive its queue pair.
-        let (found, mut next) = (Cell::new(None), None);
-        let count = self.handle.raw.poll_then(
-            1,
+        let mut next = None;
+        let found = self.handle.raw.try_next(
+            true,
             #[inline(always)]
-            |raw| found.set(Some(raw)),
-            #[inline(always)]
-            |_| {
-                // SAFETY: the poll gave it, and still holds the lock.
-                next = found.get().map(
-                    #[inline(always)]
-                    |raw| unsafe { redeem(&raw, &mut self.spent, &mut self.failures) },
-                );
+            |raw| {
+                // SAFETY: the poll is giving it, under the lock.
+                let completion = unsafe { redeem(&raw, &mut self.spent, &mut self.failures) };
+                mem::forget(next.replace(completion));
             },
-        )?;
-        self.end_poll(count);
-        Ok(next)
+        );
+        if found {
+            self.end_poll(1);
+            return Ok(next);
+        }
+        // A place of its own, so that `next` can stay in registers.
+        let mut other = None;
+        self.poll_with(1, &mut |completion| other = Some(completion))?;
+        Ok(other)
     }
 
     /// Like [`poll`](Self::poll), but appends up to `limit` completions to `batch`, and
@@ -68,51 +69,36 @@ impl Cq {
         }
         let start = batch.len();
         let Some(room) = batch.spare_capacity_mut().get_mut(..limit) else {
-            return self.poll_growing(limit, batch);
+            return self.poll_with(limit, &mut |completion| batch.push(completion));
         };
-        let count = self.poll_into(room)?;
+        let mut next = room.as_mut_ptr().cast::<Completion>();
+        let (spent, failures) = (&mut self.spent, &mut self.failures);
+        let count = self.handle.raw.poll(
+            limit,
+            #[inline(always)]
+            // SAFETY: the poll is giving it, under the lock, and gives no more than there is room for.
+            move |raw| unsafe {
+                next.write(redeem(&raw, spent, failures));
+                next = next.add(1);
+            },
+        )?;
         // SAFETY: the poll filled that many.
         unsafe { batch.set_len(start + count) };
         self.end_poll(count);
         Ok(count)
     }
 
-    /// Fills the start of `room`, and returns how much. [`end_poll`](Self::end_poll) follows, once those have an owner.
-    #[inline(always)]
-    fn poll_into(&mut self, room: &mut [MaybeUninit<Completion>]) -> Result<usize, BadCqe> {
-        let first = room.as_mut_ptr().cast::<Completion>();
-        let mut next = first;
-        // Reading the ring and fetching the buffers each fit in the CPU's registers, and together do not.
-        self.handle.raw.poll_then(
-            room.len(),
-            #[inline(always)]
-            // SAFETY: a poll delivers no more completions than there is room for.
-            move |raw| unsafe {
-                (&raw mut (*next).raw).write(raw);
-                next = next.add(1);
-            },
-            #[inline(always)]
-            |count| {
-                for index in 0..count {
-                    // SAFETY: the poll wrote that many, each once, and still holds the lock.
-                    unsafe {
-                        let place = first.add(index);
-                        let Completion { id, buffers, .. } =
-                            redeem(&(*place).raw, &mut self.spent, &mut self.failures);
-                        (&raw mut (*place).id).write(id);
-                        (&raw mut (*place).buffers).write(buffers);
-                    }
-                }
-            },
-        )
-    }
-
-    /// For a `batch` that may have to grow.
+    /// For all that the quicker polls leave.
+    #[cold]
     #[inline(never)]
-    fn poll_growing(&mut self, limit: usize, batch: &mut Vec<Completion>) -> Result<usize, BadCqe> {
+    fn poll_with(
+        &mut self,
+        limit: usize,
+        deliver: &mut dyn FnMut(Completion),
+    ) -> Result<usize, BadCqe> {
         let count = self.handle.raw.poll(limit, |raw| {
             // SAFETY: the poll is giving it, under the lock.
-            batch.push(unsafe { redeem(&raw, &mut self.spent, &mut self.failures) });
+            deliver(unsafe { redeem(&raw, &mut self.spent, &mut self.failures) });
         })?;
         self.end_poll(count);
         Ok(count)
@@ -160,8 +146,7 @@ unsafe fn redeem(
     let (id, buffers) = unsafe { ledger::redeem(raw, spent) };
     *failures += u64::from(raw.result().is_err());
     Completion {
-        id,
         buffers,
-        raw: *raw,
+        raw: raw.with_id(id),
     }
 }

@@ -13,7 +13,7 @@ fn lend(ledger: &mut Ledger, id: u64) -> Option<u64> {
         staged = Some(raw_id);
         Ok(())
     };
-    let _ = ledger.lend(id, Buffers::default(), (Extent::Length, None), stage);
+    let _ = ledger.lend(id, Buffers::default(), (Extent::Length, None), true, stage);
     staged
 }
 

@@ -10,11 +10,17 @@ use qedr_ring::Opcode;
 use crate::sync::{AtomicU64, UnsafeCell};
 use crate::{Buffer, Buffers};
 
-/// Requests count from 2, so that neither a serial nor the one before it is this.
+/// Requests count from 2, so that neither a serial nor the one before it gives this state.
 const VACANT: u64 = 0;
 pub(super) const FIRST_SERIAL: u64 = 2;
-/// In place of a serial: the request is over, and has left its loan for the poster.
+/// The request is over, and has left its loan for the poster.
 pub(super) const RETURNED: u64 = u64::MAX;
+
+/// The state of a full slot. A request is *plain* unless it has a hold, or follows an unsignaled one.
+#[inline]
+pub(super) const fn full(serial: u64, is_plain: bool) -> u64 {
+    serial << 1 | !is_plain as u64
+}
 
 pub(super) struct Loan {
     pub(super) id: u64,
@@ -22,8 +28,8 @@ pub(super) struct Loan {
 }
 
 pub(super) struct Slot {
-    /// The serial number of the request, whose low bits are the slot's index.
-    pub(super) serial: AtomicU64,
+    /// [`VACANT`], [`RETURNED`] or [`full`]. The low bits of a request's serial number are the slot's index.
+    pub(super) state: AtomicU64,
     pub(super) loan: UnsafeCell<MaybeUninit<Loan>>,
     /// What keeps the request's [`Slice`] alive. It is `None` in a vacant slot, so other requests need not write it.
     pub(super) hold: UnsafeCell<Option<Arc<Buffer>>>,
@@ -31,13 +37,13 @@ pub(super) struct Slot {
     lap: u64,
 }
 
-// SAFETY: `serial` hands `loan` and `hold` from the poster to the poller and back, and both are `Send`.
+// SAFETY: `state` hands `loan` and `hold` from the poster to the poller and back, and both are `Send`.
 unsafe impl Sync for Slot {}
 
 impl Slot {
     #[inline]
     pub(super) fn is_vacant(&self) -> bool {
-        self.serial.load(Acquire) == VACANT
+        self.state.load(Acquire) == VACANT
     }
 
     /// # Safety
@@ -49,7 +55,7 @@ impl Slot {
         let loan = self
             .loan
             .with_mut(|loan| unsafe { loan.read().assume_init() });
-        self.serial.store(VACANT, Release);
+        self.state.store(VACANT, Release);
         loan
     }
 
@@ -84,7 +90,7 @@ fn let_go(hold: Arc<Buffer>, spent: &mut Buffers) {
 pub(super) fn table(least: u32) -> Vec<Slot> {
     let length = (least as usize).next_power_of_two();
     let slot = |index: usize| Slot {
-        serial: AtomicU64::new(VACANT),
+        state: AtomicU64::new(VACANT),
         loan: UnsafeCell::new(MaybeUninit::uninit()),
         hold: UnsafeCell::new(None),
         lap: if index == 0 {
@@ -128,7 +134,25 @@ pub(crate) unsafe fn redeem(
 pub(super) unsafe fn redeem_sends(raw_id: u64, spent: &mut Buffers) -> (u64, Buffers) {
     // SAFETY: passed on to the caller.
     let slot = unsafe { slot_at(raw_id) };
-    let mut serial = slot.serial.load(Acquire);
+    let state = slot.state.load(Acquire);
+    // SAFETY: the request has finished, and this is its one completion.
+    unsafe {
+        if state == full(state >> 1, true) {
+            let Loan { id, buffers } = slot.empty();
+            return (id, buffers);
+        }
+        std::hint::cold_path();
+        redeem_with_earlier(raw_id, state >> 1, spent)
+    }
+}
+
+/// # Safety
+///
+/// As for [`redeem_sends`], and the request has this serial number.
+#[inline(never)]
+unsafe fn redeem_with_earlier(raw_id: u64, mut serial: u64, spent: &mut Buffers) -> (u64, Buffers) {
+    // SAFETY: passed on to the caller.
+    let slot = unsafe { slot_at(raw_id) };
     // SAFETY: the request has finished, and this is its one completion.
     let Loan { id, mut buffers } = unsafe { slot.empty_send(spent) };
     let (mut address, mut earlier) = (raw_id, slot);
@@ -141,7 +165,7 @@ pub(super) unsafe fn redeem_sends(raw_id: u64, spent: &mut Buffers) -> (u64, Buf
         address -= size_of::<Slot>() as u64;
         // SAFETY: that is a slot of the same table.
         earlier = unsafe { slot_at(address) };
-        if earlier.serial.load(Acquire) != serial {
+        if earlier.state.load(Acquire) >> 1 != serial {
             return (id, buffers);
         }
         // SAFETY: a send queue finishes in order, so that request is over, and had no completion.
@@ -156,7 +180,7 @@ pub(super) unsafe fn redeem_sends(raw_id: u64, spent: &mut Buffers) -> (u64, Buf
 /// As for [`redeem`], of an unordered ledger's request with this id.
 pub(crate) unsafe fn give_back(raw_id: u64) {
     // SAFETY: passed on to the caller.
-    unsafe { slot_at(raw_id) }.serial.store(RETURNED, Release);
+    unsafe { slot_at(raw_id) }.state.store(RETURNED, Release);
 }
 
 /// # Safety
