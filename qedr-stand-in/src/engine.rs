@@ -2,10 +2,9 @@
 //!
 //! A doorbell makes no system call, so the card has to poll for it, often on a core that a program
 //! is polling on too. It therefore never spins: it naps, briefly just after some activity and for
-//! longer as that recedes. Packets end any nap but the shortest.
+//! longer as that recedes. Packets end any nap.
 
 use std::net::IpAddr;
-use std::num::NonZero;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,15 +13,15 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 use crate::kernel::Kernel;
+use crate::scheduling;
 
-/// A thread that wakes sooner has had more than its share of a core, and Linux makes it wait for
-/// the next tick, milliseconds away.
-const SHORTEST_NAP: Duration = Duration::from_micros(40);
+/// Time for two switches of threads in a virtual machine, and for the program to answer between them.
+const SHORTEST_NAP: Duration = Duration::from_micros(14);
+/// A program that has not answered at once is working, and keeps most of its core with naps this long.
+const USUAL_NAP: Duration = Duration::from_micros(40);
 const LONGEST_NAP: Duration = Duration::from_millis(20);
-/// A nap lasts this fraction of the time since the last activity.
+/// Past the usual length, a nap lasts this fraction of the time since the last activity.
 const IDLE_TIME_PER_NAP: u32 = 16;
-/// The least that Linux allows.
-const TIME_SLICE: Duration = Duration::from_micros(100);
 
 /// The kernel, as its threads share it.
 pub struct Engine {
@@ -70,11 +69,13 @@ impl Engine {
     }
 
     pub fn run(&self) -> ! {
-        ask_for_prompt_wakeups();
+        scheduling::ask_for_prompt_wakeups();
+        let mut has_a_half = false;
         let sources = [&self.hangups, &self.alarm, &self.socket];
         let mut waits = sources.map(|source| PollFd::new(source, PollFlags::IN));
         loop {
-            let [hung_up, woken, _] = waits.each_ref().map(|wait| !wait.revents().is_empty());
+            let [hung_up, woken, has_packets] =
+                waits.each_ref().map(|wait| !wait.revents().is_empty());
             if woken {
                 let _ = rustix::io::read(&self.alarm, &mut [0; size_of::<u64>()]);
             }
@@ -82,42 +83,27 @@ impl Engine {
             if hung_up {
                 kernel.release_closed_files();
             }
-            let nap = kernel.work();
+            if !has_a_half && let Some(neighbour) = kernel.port.first_neighbour {
+                scheduling::keep_to_half_of_the_cpus(self.address > neighbour);
+                has_a_half = true;
+            }
+            let nap = kernel.work(has_packets);
             MutexGuard::unlock_fair(kernel);
-            let [controls @ .., _] = &mut waits;
-            let wakers: &mut [_] = if nap == Some(SHORTEST_NAP) {
-                controls
-            } else {
-                &mut waits
-            };
             let timeout = nap.and_then(|nap| Timespec::try_from(nap).ok());
             // An interrupted nap is only a short one.
-            let _ = rustix::event::poll(wakers, timeout.as_ref());
-        }
-    }
-}
-
-/// Asks for precise timers, and for a short time slice, with which Linux 6.12 and later let this
-/// thread interrupt a polling program. Neither needs privileges, and the card works without them.
-fn ask_for_prompt_wakeups() {
-    let _ = rustix::thread::set_current_timer_slack(Some(NonZero::<u64>::MIN));
-    let size = size_of::<libc::sched_attr>();
-    // SAFETY: `sched_attr` is plain data, and both calls are given its true size.
-    unsafe {
-        let mut attributes: libc::sched_attr = std::mem::zeroed();
-        if libc::syscall(libc::SYS_sched_getattr, 0, &mut attributes, size, 0) == 0 {
-            attributes.sched_runtime = TIME_SLICE.as_nanos() as u64;
-            libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
+            let _ = rustix::event::poll(&mut waits, timeout.as_ref());
         }
     }
 }
 
 impl Kernel {
     /// Does one round of the card's work, and says how long to nap: for ever if `None`.
-    fn work(&mut self) -> Option<Duration> {
-        let received = self.port.receive(|packet| self.card.receive(packet));
-        let doorbells = self.card.bus_mut().records.take_batch();
+    fn work(&mut self, has_packets: bool) -> Option<Duration> {
         let was_due = self.time_to_deadline().is_some_and(|left| left.is_zero());
+        // A timer must not run out on an answer that has come since the nap.
+        let received =
+            (has_packets || was_due) && self.port.receive(|packet| self.card.receive(packet));
+        let doorbells = self.card.bus_mut().records.take_batch();
         let active = received || was_due || !doorbells.is_empty();
         self.card.bus_mut().read_ahead.start();
         doorbells
@@ -130,7 +116,8 @@ impl Kernel {
             self.last_activity = Instant::now();
             SHORTEST_NAP
         } else {
-            let by_idleness = self.last_activity.elapsed() / IDLE_TIME_PER_NAP;
+            let idle = self.last_activity.elapsed();
+            let by_idleness = idle.min(USUAL_NAP).max(idle / IDLE_TIME_PER_NAP);
             let by_cost = self.card.bus().records.pause();
             by_idleness.max(by_cost).clamp(SHORTEST_NAP, LONGEST_NAP)
         };

@@ -16,7 +16,7 @@
 //! | `stage` | The files and variables by which a program finds the card |
 //! | `server` | Takes a program's calls, and passes each to its device node |
 //! | `uverbs`, `ucma` | The commands of one device node each: `uverbs0` and `rdma_cm` |
-//! | `engine` | The lock on the kernel, and the thread that keeps the card moving |
+//! | `engine`, `scheduling` | The lock on the kernel, and the thread that keeps the card moving |
 //! | `kernel` | What the programs share: the card, its objects and their events, and the connection manager |
 //! | `card`, `caller` | The model's memory, doorbells and network; the process that is calling |
 
@@ -29,6 +29,7 @@ mod engine;
 mod errno;
 mod kernel;
 pub mod libraries;
+mod scheduling;
 mod server;
 mod stage;
 mod ucma;

@@ -22,6 +22,17 @@ fn the_status_is_the_programs() {
 }
 
 #[test]
+fn the_program_gives_way_to_the_card_unless_told_otherwise() {
+    let niceness = |command: &mut Command| {
+        let printed = String::from_utf8(command.output().unwrap().stdout).unwrap();
+        printed.trim().parse::<i32>().unwrap()
+    };
+    let own = niceness(&mut Command::new("nice"));
+    assert_eq!(niceness(&mut qedr("run -- nice")), 19.min(own + 10));
+    assert_eq!(niceness(&mut qedr("run --nice 0 -- nice")), own);
+}
+
+#[test]
 fn signals_reach_the_program_and_nothing_is_left_behind() {
     let directory = tempfile::tempdir().unwrap();
     let ready = directory.path().join("ready");
@@ -101,6 +112,7 @@ fn a_missing_library_is_named() {
 fn bad_flags_are_explained() {
     run(&mut qedr("run --drop 2% -- true")).expect_failure(2, "from 0 to 1");
     run(&mut qedr("run --requester-status 300 -- true")).expect_failure(2, "from 0 to 255");
+    run(&mut qedr("run --nice 20 -- true")).expect_failure(2, "0..=19");
     run(&mut qedr("run --address 224.0.0.1 -- true")).expect_failure(RUN_FAILED, "cannot be a GID");
     run(&mut qedr("run --pcap /no/such/file -- true")).expect_failure(RUN_FAILED, "/no/such/file");
     run(&mut qedr("run --pcap /dev/full -- true"))

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Result, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, value_parser};
 use qedr_stand_in::{Provider, Service, Settings, StandIn, report};
 
 use program::Supervisor;
@@ -31,6 +31,9 @@ pub struct Options {
     /// Print the card's counters to standard error at exit
     #[arg(long)]
     stats: bool,
+    /// How much to lower the program's priority, so that its polling does not hold up the card
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u8).range(..=19))]
+    nice: u8,
     /// The buffer size to ask for on each UDP socket. Tests stand in for a machine that grants less
     #[arg(long, value_name = "BYTES", hide = true)]
     socket_buffer: Option<usize>,
@@ -71,7 +74,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     exit_on_panic();
     let stand_in = StandIn::start(&settings)?;
     let mut command = stand_in.command(&options.program[0]);
-    let status = supervisor.run(command.args(&options.program[1..]))?;
+    let status = supervisor.run(command.args(&options.program[1..]), options.nice)?;
     if options.stats {
         print_counters(&stand_in);
     }

@@ -65,9 +65,9 @@ impl Supervisor {
     }
 
     /// Returns the status that a shell would give.
-    pub fn run(self, command: &mut Command) -> io::Result<u8> {
+    pub fn run(self, command: &mut Command, nice: u8) -> io::Result<u8> {
         // SAFETY: between fork and exec this makes only system calls.
-        unsafe { command.pre_exec(move || self.prepare_child()) };
+        unsafe { command.pre_exec(move || self.prepare_child(nice)) };
         let mut child = match command.spawn() {
             Ok(child) => child,
             Err(error) => {
@@ -98,10 +98,12 @@ impl Supervisor {
         }
     }
 
-    fn prepare_child(&self) -> io::Result<()> {
+    fn prepare_child(&self, nice: u8) -> io::Result<()> {
         // SAFETY: the mask is one that libc filled in.
         unsafe { libc::sigprocmask(libc::SIG_SETMASK, &self.original_mask, std::ptr::null_mut()) };
         process::setrlimit(Resource::Nofile, self.original_file_limit)?;
+        // The card works without this, only more slowly.
+        let _ = process::nice(nice.into());
         // A program that lost its card would poll for ever.
         Ok(process::set_parent_process_death_signal(Some(
             Signal::KILL,

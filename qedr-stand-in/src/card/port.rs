@@ -24,6 +24,8 @@ pub struct Port {
     address: IpAddr,
     /// The network interface that carries its packets.
     pub interface: String,
+    /// The first peer that is known to be on this machine.
+    pub first_neighbour: Option<IpAddr>,
     mtu: u8,
     capture: Capture,
     has_warned: bool,
@@ -43,6 +45,7 @@ impl Port {
             sockets: Sockets::new(socket, buffer_size)?,
             address,
             interface,
+            first_neighbour: None,
             mtu,
             capture: Capture(None),
             has_warned: false,
@@ -88,6 +91,7 @@ impl Port {
     pub fn expect(&mut self, peer: IpAddr) {
         if peer != self.address {
             self.sockets.expect(peer);
+            self.first_neighbour = self.first_neighbour.or(peer.is_loopback().then_some(peer));
         }
     }
 
