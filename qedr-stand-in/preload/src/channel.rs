@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
 
 use qedr_preload_wire::{CHANNEL_MODE, Message, channel_name};
 use qedr_uverbs_abi::cm::Header;
@@ -20,6 +22,9 @@ const NUMBER: (u32, u32) = (10, 121);
 
 /// The size of a command's header, which starts with its number.
 const HEADER_SIZE: u64 = size_of::<Header>() as u64;
+
+/// A blocking channel whose descriptor is gone, or about to go, while its `close` has yet to return.
+static CLOSING: AtomicI32 = AtomicI32::new(-1);
 
 // libc's, through which `pthread_cancel` may unwind.
 unsafe extern "C-unwind" {
@@ -73,11 +78,10 @@ pub fn write(fd: c_int, channel: u64, buffer: u64, len: u64) -> Result<u64> {
             result => return result,
         }
     };
-    if len < HEADER_SIZE || !starts_with(buffer, GET_EVENT) {
+    if !asks_for_event(buffer, len) {
         return run();
     }
-    let flags = rustix::fs::fcntl_getfl(borrow(fd)?);
-    let is_blocking = !flags.is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
+    let is_blocking = is_blocking(fd);
     let fetch = || {
         // Programs ask in their polling loops, so finding nothing must be cheap.
         if !is_blocking && rustix::io::ioctl_fionread(borrow(fd)?) == Ok(0) {
@@ -96,6 +100,34 @@ pub fn write(fd: c_int, channel: u64, buffer: u64, len: u64) -> Result<u64> {
         Err(Errno::BADF) => Err(Errno::AGAIN),
         result => result,
     }
+}
+
+/// Runs `close`, which waits for the card. That lets other threads run, as Linux's would not.
+pub fn while_closing(fd: c_int, close: impl FnOnce() -> c_int) -> c_int {
+    if is_blocking(fd) {
+        CLOSING.store(fd, SeqCst);
+    }
+    let result = close();
+    let _ = CLOSING.compare_exchange(fd, -1, SeqCst, SeqCst);
+    result
+}
+
+/// The error for a command on no file. One that asks for an event [meanwhile](while_closing)
+/// counts as having begun first, and so waits.
+pub fn refuse_closed(fd: c_int, buffer: u64, len: u64) -> Errno {
+    match fd >= 0 && CLOSING.load(SeqCst) == fd && asks_for_event(buffer, len) {
+        true => wait_for_signal(),
+        false => Errno::BADF,
+    }
+}
+
+fn is_blocking(fd: c_int) -> bool {
+    let flags = borrow(fd).and_then(rustix::fs::fcntl_getfl);
+    !flags.is_ok_and(|flags| flags.contains(OFlags::NONBLOCK))
+}
+
+fn asks_for_event(buffer: u64, len: u64) -> bool {
+    len >= HEADER_SIZE && starts_with(buffer, GET_EVENT)
 }
 
 /// Whether there is such a word at `address`, which may be a bad one. Linux does the reading, for a
