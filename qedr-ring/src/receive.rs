@@ -357,8 +357,8 @@ impl ReceiveCompleter<'_> {
             self.0.oldest().ok_or(BadCqe::NotOutstanding)?
         };
         let completion = |slot: Slot<()>| Completion::of_receive(slot.id, qp_number, cqe);
-        while finished.before_last() > 0 {
-            outlet.deliver(completion(finished.take_first()));
+        while let Some(slot) = finished.take_first(0) {
+            outlet.deliver(completion(slot));
             if outlet.is_full() {
                 return Ok(());
             }

@@ -155,26 +155,22 @@ pub(crate) struct Finished<'c, 'a, T> {
 
 impl<T: Copy + Default> Finished<'_, '_, T> {
     #[inline]
-    pub(crate) fn before_last(&self) -> u32 {
-        self.last.wrapping_sub(self.first)
-    }
-
-    #[inline]
     pub(crate) fn last(&self) -> Slot<T> {
         // SAFETY: the producer leaves a published slot alone until it is completed.
         unsafe { self.ring.slot(self.last).read() }
     }
 
-    /// Takes the oldest request, and frees its place unless it is the last.
+    /// Takes the oldest request and frees its place, unless only the last and `spared` more are left.
     #[inline]
-    pub(crate) fn take_first(&mut self) -> Slot<T> {
+    pub(crate) fn take_first(&mut self, spared: u32) -> Option<Slot<T>> {
+        if self.last.wrapping_sub(self.first) <= spared {
+            return None;
+        }
         // SAFETY: as in `last`, since `first` never passes that.
         let slot = unsafe { self.ring.slot(self.first).read() };
-        if self.before_last() > 0 {
-            self.first = self.first.wrapping_add(1);
-            self.ring.counters().completed.store(self.first, Release);
-        }
-        slot
+        self.first = self.first.wrapping_add(1);
+        self.ring.counters().completed.store(self.first, Release);
+        Some(slot)
     }
 
     /// Takes the last request, and frees the places of all that are left.

@@ -57,8 +57,7 @@ impl<'a> SendCompleter<'a> {
             true => (RequesterStatus::FLUSHED, 0),
             false => (RequesterStatus::OK, finished.last().quiet_before),
         };
-        while finished.before_last() > skipped {
-            let slot = finished.take_first();
+        while let Some(slot) = finished.take_first(skipped) {
             if flushed || slot.detail.flags.signaled() {
                 outlet.deliver(completion(slot, status_before));
                 if outlet.is_full() {

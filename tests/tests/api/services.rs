@@ -42,7 +42,7 @@ fn rping_talks_to_debians_in_both_roles_and_to_itself() {
     let arguments = |role| format!("{role} -a {address} -p 7175 -C 60 -S 10000 -V -v");
     let rping = |theirs: Option<&str>, flags: &str, role| match theirs {
         Some(provider) => qedr_run(
-            &format!("{provider} {flags}"),
+            &format!("--nice 0 {provider} {flags}"),
             &format!("stdbuf -oL rping -d {}", arguments(role)),
         ),
         None => example_with(flags, "rping", &arguments(role)),
