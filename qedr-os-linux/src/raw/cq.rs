@@ -244,14 +244,13 @@ impl Cq {
         self.if_owner(
             #[inline(always)]
             |queue| {
-                queue.try_next(deliver).then_some(())?;
-                if rings {
+                let found = queue.try_next(deliver);
+                if found && rings {
                     self.acknowledge_and_follow(queue);
                 }
-                Some(())
+                found
             },
         )
-        .is_some()
     }
 
     #[inline]
@@ -278,10 +277,11 @@ impl Cq {
         extern "C" fn in_turn(cq: &Cq) {
             cq.with(Queue::acknowledge);
         }
-        if self
-            .if_owner(|queue| Some(self.acknowledge_and_follow(queue)))
-            .is_none()
-        {
+        let is_done = self.if_owner(|queue| {
+            self.acknowledge_and_follow(queue);
+            true
+        });
+        if !is_done {
             in_turn(self);
         }
     }
@@ -332,16 +332,13 @@ impl Cq {
         queue.acknowledge();
     }
 
-    /// Runs `action` only if that needs no real lock, and there is no news.
+    /// Runs `action` only if that needs no real lock, and there is no news. Otherwise it gives false.
     #[inline(always)]
-    fn if_owner(&self, action: impl FnOnce(&mut Queue) -> Option<()>) -> Option<()> {
+    fn if_owner(&self, action: impl FnOnce(&mut Queue) -> bool) -> bool {
         self.queue.if_owner(
             #[inline(always)]
-            |queue| match self.news.load(Relaxed) {
-                0 => action(queue),
-                _ => None,
-            },
-        )?
+            |queue| self.news.load(Relaxed) == 0 && action(queue),
+        ) == Some(true)
     }
 
     /// For everything else, which any thread may do even if only one polls.

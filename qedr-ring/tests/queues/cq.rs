@@ -2,11 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use qedr_ring::{Arm, CqWatch};
+use qedr_ring::{Arm, BadCqe, CqWatch};
 
 use crate::SGE;
 use crate::support::bus::Event::{Flush, Invalidate, ReadBarrier, Start, Store64};
-use crate::support::cqe::Cqe;
+use crate::support::cqe::{self, Cqe};
 use crate::support::rig::{Cq, Layout, Rig, Rq, Scattered};
 use crate::support::wire::{self, ARM_ANY, ARM_SOLICITED};
 
@@ -206,6 +206,50 @@ fn a_cq_as_deep_as_its_queue_has_room_as_soon_as_a_request_is_polled() {
                 (0..polled).for_each(|_| cq.write(Cqe::received(rq.handle)));
             }
         }
+    }
+}
+
+#[test]
+fn the_quick_poll_leaves_wraps_and_due_doorbells_to_the_other() {
+    for depth in [1, 95, 120, 127] {
+        let rig = Rig::new();
+        let mut cq = rig.cq(1);
+        cq.queue.require_depth(depth).unwrap();
+        let mut rq = rig.receiver(&mut cq, depth);
+        (0..depth).for_each(|id| arrive(&mut cq, &mut rq, id.into()));
+        let mut quick = 0;
+        for id in 0..400 {
+            let mut found = Vec::new();
+            rig.bus.events();
+            if cq.queue.try_next(|next| found.push(next.id())) {
+                assert_eq!(rig.bus.doorbells(), []);
+                quick += 1;
+            } else {
+                (cq.queue.poll_quietly(1, |next| found.push(next.id()))).unwrap();
+            }
+            assert_eq!(found, [id]);
+            arrive(&mut cq, &mut rq, id + u64::from(depth));
+            assert!(cq.produced() - rig.bus.acknowledged() <= 127, "{depth}");
+        }
+        assert!(if depth == 127 {
+            quick == 0
+        } else {
+            quick > 340
+        });
+    }
+}
+
+#[test]
+fn the_quick_poll_leaves_failures_and_bad_cqes_to_the_other() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut sq = rig.sender(&mut cq, 4);
+    sq.send(1).unwrap();
+    cq.write(Cqe::sent(sq.handle, 2));
+    cq.write(Cqe::sent(sq.handle, 1).with_status(cqe::SEND_FLUSHED));
+    for expected in [Err(BadCqe::NotOutstanding), Ok(vec![1]), Ok(vec![])] {
+        assert!(!cq.queue.try_next(|next| panic!("{next:?}")));
+        assert_eq!(cq.ids(), expected);
     }
 }
 

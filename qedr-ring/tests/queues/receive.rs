@@ -131,6 +131,16 @@ fn a_refused_receive_leaves_no_trace() {
 }
 
 #[test]
+fn a_receive_queue_that_closes_in_mid_use_refuses_each_time() {
+    let rig = Rig::new();
+    let mut rq = rig.receiver(&mut rig.cq(1), 8);
+    rq.post(1, &[SGE]).unwrap();
+    rq.queue.set_state(QpState::Reset);
+    let refusal = Err(PostError::WrongState(QpState::Reset));
+    assert_eq!([2, 3].map(|id| rq.post(id, &[SGE])), [refusal; 2]);
+}
+
+#[test]
 fn oversized_receives_are_taken_while_the_ring_has_room() {
     let rig = Rig::new();
     let mut rq = rig.receiver(&mut rig.cq(1), 256);

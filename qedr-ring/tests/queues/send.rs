@@ -263,6 +263,24 @@ fn roce_takes_sends_only_from_ready_to_send_on_and_iwarp_always() {
     }
 }
 
+/// The quick path does not ask the state for the basic types, so it must find no room.
+#[test]
+fn a_send_queue_that_closes_in_mid_use_refuses_every_request_each_time() {
+    let rig = Rig::new();
+    let mut sq = rig.sender(&mut rig.cq(1), 16);
+    for kind in [Kind::Send, Kind::Write, Kind::Read, Kind::FetchAdd] {
+        sq.queue.set_state(QpState::ReadyToSend);
+        sq.post(&work(kind)).unwrap();
+        sq.stage(&work(kind)).unwrap();
+        sq.queue.set_state(QpState::Init);
+        for _ in 0..2 {
+            let refusal = PostError::WrongState(QpState::Init);
+            assert_refused(&rig, &mut sq, &work(kind), refusal);
+            sq.queue.discard();
+        }
+    }
+}
+
 #[test]
 fn the_quick_path_stages_a_request_whole_or_changes_nothing() {
     let rig = Rig::new();

@@ -85,6 +85,33 @@ fn a_refused_request_leaves_no_trace() {
 }
 
 #[test]
+fn a_ring_without_margin_takes_exactly_what_fits_on_every_lap() {
+    let rig = Rig::new();
+    let mut cq = rig.cq(1);
+    let mut srq = rig.srq_in(1, SrqShape::new(128, 1).unwrap(), SrqIdentity::basic(1));
+    let key = cq.attach_srq(&mut srq);
+    let user = cq.srq_user(key);
+    let (mut posted, mut free) = (VecDeque::new(), 256);
+    for count in [4, 0, 3, 1, 4, 2, 4].into_iter().cycle().take(2000) {
+        let needed = count + 1;
+        match srq.post(0, &[SGE; 4][..count as usize]) {
+            Ok(echo) => {
+                posted.push_back((echo, needed));
+                free = u32::checked_sub(free, needed).unwrap();
+            }
+            Err(refusal) => {
+                assert_eq!(refusal, PostError::RingFull { needed, free });
+                for (echo, size) in posted.drain(..9) {
+                    cq.write(Cqe::shared(user, echo));
+                    free += size;
+                }
+                assert_eq!(cq.ids().unwrap().len(), 9);
+            }
+        }
+    }
+}
+
+#[test]
 fn requests_complete_in_any_order_on_any_cq_and_only_once() {
     let rig = Rig::new();
     let mut srq = basic(&rig, 3, 1);

@@ -24,6 +24,7 @@ const NUMBER: (u32, u32) = (10, 121);
 const HEADER_SIZE: u64 = size_of::<Header>() as u64;
 
 /// A blocking channel whose descriptor is gone, or about to go, while its `close` has yet to return.
+/// The latest is enough: this only narrows a race that the program can lose on Linux too.
 static CLOSING: AtomicI32 = AtomicI32::new(-1);
 
 // libc's, through which `pthread_cancel` may unwind.

@@ -7,13 +7,20 @@ use super::slot::{redeem_sends, slot_at};
 use super::*;
 
 /// Lends a request, and returns the id that the queue was given, unless its slot is full.
+/// Only request 2 follows an unsignaled one.
 fn lend(ledger: &mut Ledger, id: u64) -> Option<u64> {
     let mut staged = None;
     let stage = |raw_id, _: &[Sge]| {
         staged = Some(raw_id);
         Ok(())
     };
-    let _ = ledger.lend(id, Buffers::default(), (Extent::Length, None), true, stage);
+    let _ = ledger.lend(
+        id,
+        Buffers::default(),
+        (Extent::Length, None),
+        id == 2,
+        stage,
+    );
     staged
 }
 
