@@ -23,6 +23,10 @@ const PAUSE_PER_RECORD: Duration = Duration::from_nanos(100);
 const MAX_BACKOFF: u32 = 8;
 /// How many doorbells the card takes before it next attends to its peers, whose timers are running.
 const BATCH: usize = 128;
+/// How long a CQ's doorbell must stand before a look takes it. A look can interrupt a program
+/// between its arm and its poll, and would raise an event for a CQE that is about to be read.
+/// `ib_send_lat -e` fails on that. A new CQE does not wait, since the card asks for the doorbell first.
+const SETTLING_TIME: Duration = Duration::from_micros(200);
 
 /// A value that is no doorbell of this queue. Zero is one for the first receive queue, whenever its
 /// count wraps.
@@ -39,11 +43,23 @@ struct Record {
     file: u64,
     word: &'static AtomicU64,
     last: Option<Doorbell>,
+    /// A CQ's doorbell that has been left to settle, and when it was first seen.
+    seen: Option<(u64, Instant)>,
 }
 
 impl Record {
     fn is_rung(&self) -> bool {
         self.word.load(Ordering::Relaxed) != empty(self.queue)
+    }
+
+    /// When the card may take the doorbell that has been rung.
+    fn due(&mut self, now: Instant) -> Instant {
+        let Queue::Completion(_) = self.queue else {
+            return now;
+        };
+        let value = self.word.load(Ordering::Relaxed);
+        self.seen.take_if(|(seen, _)| *seen != value);
+        self.seen.get_or_insert((value, now)).1 + SETTLING_TIME
     }
 
     fn take(&mut self) -> Option<Doorbell> {
@@ -52,6 +68,7 @@ impl Record {
             return None;
         }
         let value = self.word.swap(empty(self.queue), Ordering::Acquire);
+        self.seen = None;
         self.last = Some(match self.queue {
             Queue::Send(_) => Doorbell::Send(u32::from_le(value as u32)),
             Queue::Receive(_) => Doorbell::Receive(u32::from_le(value as u32)),
@@ -72,6 +89,8 @@ pub struct Records {
     free: VecDeque<u64>,
     /// The queues whose doorbells the last look found, and that have yet to be taken.
     rung: VecDeque<Queue>,
+    /// Whether the last look left one to settle.
+    is_settling: bool,
     last_look: Instant,
     backoff: u32,
 }
@@ -108,6 +127,7 @@ impl Records {
             offsets: HashMap::new(),
             free,
             rung: VecDeque::new(),
+            is_settling: false,
             last_look: Instant::now(),
             backoff: 1,
         })
@@ -126,6 +146,7 @@ impl Records {
                 file,
                 word,
                 last: None,
+                seen: None,
             },
         );
         Ok(offset)
@@ -177,13 +198,8 @@ impl Records {
     /// Some of the doorbells that have been rung. Each comes in its turn.
     pub fn take_batch(&mut self) -> Vec<Doorbell> {
         if self.rung.is_empty() && self.pause().is_zero() {
-            let rung = self.records.values().filter(|record| record.is_rung());
-            self.rung.extend(rung.map(|record| record.queue));
+            self.look(Instant::now());
             self.last_look = Instant::now();
-            self.backoff = match self.rung.len() {
-                0 => MAX_BACKOFF.min(self.backoff + 1),
-                _ => 1,
-            };
         }
         let mut batch = Vec::new();
         while batch.len() < BATCH
@@ -192,6 +208,25 @@ impl Records {
             batch.extend(self.take(queue));
         }
         batch
+    }
+
+    fn look(&mut self, now: Instant) {
+        self.is_settling = false;
+        for record in self.records.values_mut().filter(|record| record.is_rung()) {
+            match record.due(now) <= now {
+                true => self.rung.push_back(record.queue),
+                false => self.is_settling = true,
+            }
+        }
+        self.backoff = match self.rung.is_empty() && !self.is_settling {
+            true => MAX_BACKOFF.min(self.backoff + 1),
+            false => 1,
+        };
+    }
+
+    /// Whether a doorbell is waiting for a later look.
+    pub fn is_settling(&self) -> bool {
+        self.is_settling
     }
 
     /// The last doorbell of every queue.
@@ -208,4 +243,23 @@ impl AsFd for Records {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.memory.as_fd()
     }
+}
+
+#[test]
+fn a_look_leaves_a_cqs_doorbell_until_it_has_settled() {
+    let mut records = Records::new().unwrap();
+    let cq = Queue::Completion(qedr_model::CqId(1));
+    records.add(cq, 0).unwrap();
+    let mut now = Instant::now();
+    let mut finds = |rung: Option<u64>| {
+        let word = records.record(cq).unwrap().word;
+        rung.inspect(|&value| word.store(value, Ordering::Relaxed));
+        now += SETTLING_TIME;
+        records.look(now);
+        let found = records.rung.pop_front().and_then(|cq| records.take(cq));
+        assert_eq!(records.is_settling(), found.is_none());
+        found.is_some()
+    };
+    let looks = [Some(1), Some(2), None, Some(2), None].map(&mut finds);
+    assert_eq!(looks, [false, false, true, false, true]);
 }
