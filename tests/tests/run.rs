@@ -28,7 +28,7 @@ fn the_program_gives_way_to_the_card_unless_told_otherwise() {
         printed.trim().parse::<i32>().unwrap()
     };
     let own = niceness(&mut Command::new("nice"));
-    assert_eq!(niceness(&mut qedr("run -- nice")), 19.min(own + 10));
+    assert_eq!(niceness(&mut qedr("run -- nice")), 19.min(own + 7));
     assert_eq!(niceness(&mut qedr("run --nice 0 -- nice")), own);
 }
 

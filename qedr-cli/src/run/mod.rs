@@ -32,7 +32,7 @@ pub struct Options {
     #[arg(long)]
     stats: bool,
     /// How much to lower the program's priority, so that its polling does not hold up the card
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u8).range(..=19))]
+    #[arg(long, value_name = "N", default_value_t = 7, value_parser = value_parser!(u8).range(..=19))]
     nice: u8,
     /// The buffer size to ask for on each UDP socket. Tests stand in for a machine that grants less
     #[arg(long, value_name = "BYTES", hide = true)]
