@@ -181,37 +181,14 @@ static void closed_while_waiting(void)
 	CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
 }
 
-static void *close_clients(void *unused)
+/* Its thread may also ask only after the close, and must not fail before the program can exit. */
+static void waiting_after_close(void)
 {
-	CHECK(!close(clients->fd));
-	return unused;
-}
-
-static void *announce_and_fetch(void *unused)
-{
+	struct itimerval timer = { .it_value.tv_usec = 50 * TICK_US };
 	struct rdma_cm_event *event;
 
-	is_fetching = true;
-	CHECK(!rdma_get_cm_event(clients, &event));
-	return unused;
-}
-
-/* That thread may also start to wait only while the close waits for the card, which is stopped here. */
-static void waiting_while_closed(void)
-{
-	struct rdma_cm_event *event;
-	pthread_t closer, waiter;
-	void *result;
-
-	CHECK(!kill(getppid(), SIGSTOP) && !usleep(50 * TICK_US) && !pthread_create(&closer, NULL, close_clients, NULL));
-	while (fcntl(clients->fd, F_GETFD) >= 0)
-		sched_yield();
-	CHECK(!pthread_create(&waiter, NULL, announce_and_fetch, NULL));
-	while (!is_fetching)
-		sched_yield();
-	CHECK(!usleep(50 * TICK_US) && !kill(getppid(), SIGCONT) && !pthread_join(closer, NULL));
-	CHECK(!pthread_cancel(waiter) && !pthread_join(waiter, &result) && result == PTHREAD_CANCELED);
-	CHECK(rdma_get_cm_event(clients, &event) < 0 && errno == EBADF);
+	CHECK(!close(clients->fd) && signal(SIGALRM, tick) != SIG_ERR && !setitimer(ITIMER_REAL, &timer, NULL));
+	CHECK(rdma_get_cm_event(clients, &event) < 0 && errno == EBADF && ticks == 1);
 }
 
 static void no_memory(void)
@@ -235,7 +212,7 @@ int main(int argc, char **argv)
 {
 	static const struct named_case CASES[] = {
 		CASE(readiness), CASE(signals), CASE(cancellation), CASE(many_waiters), CASE(no_memory),
-		CASE(fetch_before_destroy), CASE(closed_while_waiting), CASE(waiting_while_closed),
+		CASE(fetch_before_destroy), CASE(closed_while_waiting), CASE(waiting_after_close),
 	};
 
 	return run_cm_case(CASES, COUNT(CASES), argc, argv);

@@ -22,7 +22,7 @@ cases! {
 cases! {
     "cm_waiting.c":
     readiness signals cancellation many_waiters no_memory fetch_before_destroy closed_while_waiting
-    waiting_while_closed
+    waiting_after_close
 }
 cases!("cm_crowd.c": killed_server);
 
@@ -81,8 +81,7 @@ const RPING: &str =
 #[test]
 fn rping_runs_on_both_providers() {
     for provider in [RUST, STOCK] {
-        // At a low priority on a busy machine, rping's own threads can lose a race at its exit.
-        let outcome = run(qedr(&format!("run --stats --nice 0 {provider} -- sh -c")).arg(RPING));
+        let outcome = run(qedr(&format!("run --stats {provider} -- sh -c")).arg(RPING));
         assert_eq!(counter(&outcome.expect_success(), "RC read request"), 3);
     }
 }

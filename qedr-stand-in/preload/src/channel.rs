@@ -1,9 +1,7 @@
 //! `/dev/infiniband/rdma_cm`. A file that is open on it is an event channel.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::os::fd::AsRawFd;
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::SeqCst;
 
 use qedr_preload_wire::{CHANNEL_MODE, Message, channel_name};
 use qedr_uverbs_abi::cm::Header;
@@ -23,13 +21,10 @@ const NUMBER: (u32, u32) = (10, 121);
 /// The size of a command's header, which starts with its number.
 const HEADER_SIZE: u64 = size_of::<Header>() as u64;
 
-/// A blocking channel whose descriptor is gone, or about to go, while its `close` has yet to return.
-/// The latest is enough: this only narrows a race that the program can lose on Linux too.
-static CLOSING: AtomicI32 = AtomicI32::new(-1);
-
 // libc's, through which `pthread_cancel` may unwind.
 unsafe extern "C-unwind" {
     fn sem_wait(semaphore: *mut libc::sem_t) -> c_int;
+    fn sleep(seconds: c_uint) -> c_uint;
     fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize;
 }
 
@@ -82,7 +77,8 @@ pub fn write(fd: c_int, channel: u64, buffer: u64, len: u64) -> Result<u64> {
     if !asks_for_event(buffer, len) {
         return run();
     }
-    let is_blocking = is_blocking(fd);
+    let flags = rustix::fs::fcntl_getfl(borrow(fd)?);
+    let is_blocking = !flags.is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
     let fetch = || {
         // Programs ask in their polling loops, so finding nothing must be cheap.
         if !is_blocking && rustix::io::ioctl_fionread(borrow(fd)?) == Ok(0) {
@@ -103,28 +99,16 @@ pub fn write(fd: c_int, channel: u64, buffer: u64, len: u64) -> Result<u64> {
     }
 }
 
-/// Runs `close`, which waits for the card. That lets other threads run, as Linux's would not.
-pub fn while_closing(fd: c_int, close: impl FnOnce() -> c_int) -> c_int {
-    if is_blocking(fd) {
-        CLOSING.store(fd, SeqCst);
+/// Holds back the failure of a request for an event on a closed descriptor.
+///
+/// A program may close its channel and exit, while a thread of its own is about to ask again. On
+/// Linux the exit comes first. Here the close waits for the card, which lets that thread run.
+pub fn delay_failure(buffer: u64, len: u64) {
+    if errno() == libc::EBADF && asks_for_event(buffer, len) {
+        // SAFETY: the call takes no memory.
+        unsafe { sleep(1) };
+        set_errno(libc::EBADF);
     }
-    let result = close();
-    let _ = CLOSING.compare_exchange(fd, -1, SeqCst, SeqCst);
-    result
-}
-
-/// The error for a command on no file. One that asks for an event [meanwhile](while_closing)
-/// counts as having begun first, and so waits.
-pub fn refuse_closed(fd: c_int, buffer: u64, len: u64) -> Errno {
-    match fd >= 0 && CLOSING.load(SeqCst) == fd && asks_for_event(buffer, len) {
-        true => wait_for_signal(),
-        false => Errno::BADF,
-    }
-}
-
-fn is_blocking(fd: c_int) -> bool {
-    let flags = borrow(fd).and_then(rustix::fs::fcntl_getfl);
-    !flags.is_ok_and(|flags| flags.contains(OFlags::NONBLOCK))
 }
 
 fn asks_for_event(buffer: u64, len: u64) -> bool {

@@ -186,15 +186,15 @@ pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usi
     let Some(file) = device::file_id(fd) else {
         let (errno_before, result) = (errno(), real(len));
         // A channel is the reading end of a pipe, so libc's call fails on it.
-        if result != -1 || errno() != libc::EBADF {
+        if result != -1 {
             return result;
         }
+        let Some(name) = channel::name(fd) else {
+            channel::delay_failure(buffer as u64, len as u64);
+            return result;
+        };
         set_errno(errno_before);
-        let (buffer, len) = (buffer as u64, len as u64);
-        return to_c(match channel::name(fd) {
-            Some(name) => channel::write(fd, name, buffer, len),
-            None => Err(channel::refuse_closed(fd, buffer, len)),
-        }) as isize;
+        return to_c(channel::write(fd, name, buffer as u64, len as u64)) as isize;
     };
     // A write is a cancellation point. Any other length could raise `SIGXFSZ`.
     real(0);
@@ -205,21 +205,14 @@ pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usi
 /// Closes a descriptor. After a device file's last, the card has let go of the program's memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
+    let was_device = device::file_id(fd).or_else(|| channel::name(fd)).is_some();
     // SAFETY: that is libc's type, and the caller keeps its contract.
-    let real = || unsafe { next!(static CLOSE: fn(c_int) -> c_int)(fd) };
-    let close_and_report = || {
-        let result = real();
+    let result = unsafe { next!(static CLOSE: fn(c_int) -> c_int)(fd) };
+    if was_device {
         // If the card has gone, there is nothing to wait for.
         let _ = link::report_close();
-        result
-    };
-    if device::file_id(fd).is_some() {
-        close_and_report()
-    } else if channel::name(fd).is_some() {
-        channel::while_closing(fd, close_and_report)
-    } else {
-        real()
     }
+    result
 }
 
 /// Refuses RDMA netlink, which would list the machine's real devices in place of ours.

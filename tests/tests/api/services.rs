@@ -41,9 +41,8 @@ fn rping_talks_to_debians_in_both_roles_and_to_itself() {
     let address = card_address(0);
     let arguments = |role| format!("{role} -a {address} -p 7175 -C 60 -S 10000 -V -v");
     let rping = |theirs: Option<&str>, flags: &str, role| match theirs {
-        // At a low priority on a busy machine, its threads can lose a race at its exit.
         Some(provider) => qedr_run(
-            &format!("--nice 0 {provider} {flags}"),
+            &format!("{provider} {flags}"),
             &format!("stdbuf -oL rping -d {}", arguments(role)),
         ),
         None => example_with(flags, "rping", &arguments(role)),
