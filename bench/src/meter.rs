@@ -11,10 +11,12 @@ pub trait Meter: Default + Send {
     const ROUNDS: usize;
     /// The requests in a round.
     const BATCH: u32;
+    /// Whether threads run each round one after the other, and not together.
+    const TAKES_TURNS: bool = false;
 
     fn measure(&mut self, work: impl FnOnce());
 
-    /// Joins the measurements of two threads that ran each round together.
+    /// Joins the measurements of two threads that shared each round.
     fn beside(self, other: Self) -> Self;
 
     fn figures(self, requests: u32) -> Vec<f64>;
@@ -69,6 +71,9 @@ impl Meter for Counted {
     const ROUNDS: usize = 7;
     /// Each instruction costs a signal, and a longer batch would only repeat itself.
     const BATCH: u32 = BATCH / 4;
+    /// They share the counters. Turns in every round also keep a lock from finding its first
+    /// owner, and then losing it, in the last.
+    const TAKES_TURNS: bool = true;
 
     fn measure(&mut self, work: impl FnOnce()) {
         self.rounds += 1;

@@ -6,7 +6,6 @@ compile_error!("the benchmark counts instructions with the x86-64 trap flag");
 
 use std::arch::asm;
 use std::ffi::{c_int, c_void};
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::{mem, ptr};
@@ -97,10 +96,8 @@ fn handle(signal: c_int, handler: unsafe extern "C" fn(c_int, *mut libc::siginfo
     }
 }
 
-/// Threads take turns, since they share the counters and the doorbell page.
+/// For one thread at a time, since all share the counters and the doorbell page.
 pub fn count(work: impl FnOnce()) -> Counts {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().expect("an earlier count panicked");
     PAGE.store(card().doorbell_page, Relaxed);
     handle(libc::SIGSEGV, on_fault);
     handle(libc::SIGTRAP, on_step);

@@ -121,7 +121,14 @@ pub fn run<M: Meter>(name: Name, roles: &[Role]) -> Option<M> {
         .play(contender, bursts);
         for _ in 0..M::ROUNDS {
             between_rounds();
+            let wait_for_turns = |turns: usize| {
+                if M::TAKES_TURNS {
+                    (0..turns).for_each(|_| meeting.wait());
+                }
+            };
+            wait_for_turns(index);
             meter.measure(|| role.play(contender, bursts));
+            wait_for_turns(roles.len() - 1 - index);
         }
         between_rounds();
         Role {
