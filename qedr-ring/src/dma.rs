@@ -175,7 +175,7 @@ impl<P: Pages> ProducerPage<P> {
     }
 
     /// Firmware acts on the count of requests, so that one goes last.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn publish(&mut self, hal: &impl Hal, elements: u32, requests: u32) {
         // Ref: qelr `qelr_post_srq_recv`.
         for (offset, value) in [

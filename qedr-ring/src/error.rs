@@ -179,7 +179,7 @@ pub enum PostError {
 
 impl PostError {
     /// An `Err` that the compiler keeps out of the way of valid requests.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn refuse<T>(self) -> Result<T, Self> {
         core::hint::cold_path();
         Err(self)

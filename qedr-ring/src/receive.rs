@@ -206,7 +206,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     }
 
     /// Checks a request by itself, and counts its elements.
-    #[inline(always)]
+    #[inline]
     fn measure(sges: &[Sge]) -> Result<u32, PostError> {
         if sges.len() > MAX_SGES {
             return PostError::TooManySges(sges.len()).refuse();
@@ -223,24 +223,19 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     /// # Safety
     ///
     /// `room` is the latest, for the size that [`measure`](Self::measure) gave.
-    #[inline(always)]
+    #[inline]
     unsafe fn write(&mut self, room: Room, id: u64, sges: &[Sge]) {
         // SAFETY: each of the one to four SGEs is one element.
         unsafe {
-            self.queue.append(
-                room,
-                (id, 0, ()),
-                #[inline(always)]
-                |mut writer| {
-                    // Firmware needs an element even if only an immediate value is expected,
-                    // and only the first has the count. Ref: qelr `qelr_post_recv`.
-                    let mut count = room.size() as u8;
-                    if sges.is_empty() {
-                        writer.put(rq_sge(&Sge::default(), count));
-                    }
-                    each_sge(sges, |sge| writer.put(rq_sge(sge, mem::take(&mut count))));
-                },
-            );
+            self.queue.append(room, (id, 0, ()), |mut writer| {
+                // Firmware needs an element even if only an immediate value is expected,
+                // and only the first has the count. Ref: qelr `qelr_post_recv`.
+                let mut count = room.size() as u8;
+                if sges.is_empty() {
+                    writer.put(rq_sge(&Sge::default(), count));
+                }
+                each_sge(sges, |sge| writer.put(rq_sge(sge, mem::take(&mut count))));
+            });
         }
     }
 
@@ -249,7 +244,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     /// # Safety
     ///
     /// As for [`stage`](Self::stage).
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "ibv_post_recv")]
     pub unsafe fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
@@ -259,7 +254,7 @@ impl<'a, H: Hal> ReceiveQueue<'a, H> {
     }
 
     /// Hands the staged requests to the card, with one doorbell.
-    #[inline(always)]
+    #[inline]
     pub fn publish(&mut self) {
         let end = self.queue.staged();
         if end == self.queue.published() {

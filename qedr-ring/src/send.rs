@@ -172,7 +172,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     /// # Safety
     ///
     /// As for [`stage`](Self::stage).
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, request: &SendRequest<'_>) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
@@ -184,7 +184,7 @@ impl<'a, H: Hal> SendQueue<'a, H> {
     /// Hands the staged requests to the card, with one doorbell.
     ///
     /// A lone request on an idle queue goes by direct packet mode where it can.
-    #[inline(always)]
+    #[inline]
     pub fn publish(&mut self) {
         let (first, end) = (self.queue.published(), self.queue.staged());
         if first == end {

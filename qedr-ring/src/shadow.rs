@@ -61,7 +61,7 @@ impl<T: Copy + Default> Producer<'_, T> {
         self.0.counters().completed.load(Relaxed)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn publish(&mut self, count: u32) {
         self.0.counters().published.store(count, Release);
     }
@@ -76,7 +76,7 @@ impl<T: Copy + Default> Producer<'_, T> {
     ///
     /// `count` is not yet published, and is less than the depth ahead of a
     /// value that [`completed`](Self::completed) has returned.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn write(&mut self, count: u32, slot: Slot<T>) {
         const { assert!(size_of::<Slot<T>>() == 2 * size_of::<u64>() + size_of::<T>()) };
         // SAFETY: the consumer has finished with this slot's last use, and cannot see the next.

@@ -245,7 +245,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
     }
 
     /// Checks that the queue can take a request, and counts its elements.
-    #[inline(always)]
+    #[inline]
     fn measure(&mut self, sges: &[Sge]) -> Result<u32, PostError> {
         if sges.len() > MAX_SGES {
             return PostError::TooManySges(sges.len()).refuse();
@@ -272,21 +272,16 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
         };
         // SAFETY: there is room, and the header and the at most four SGEs are one element each.
         unsafe {
-            self.chain.append(
-                &self.hal,
-                room,
-                #[inline(always)]
-                |mut writer| {
-                    writer.put(header);
-                    each_sge(sges, |sge| {
-                        writer.put(SrqSge {
-                            address: sge.address.into(),
-                            length: sge.length.into(),
-                            key: sge.key.into(),
-                        });
+            self.chain.append(&self.hal, room, |mut writer| {
+                writer.put(header);
+                each_sge(sges, |sge| {
+                    writer.put(SrqSge {
+                        address: sge.address.into(),
+                        length: sge.length.into(),
+                        key: sge.key.into(),
                     });
-                },
-            );
+                });
+            });
         }
     }
 
@@ -330,7 +325,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
     /// # Safety
     ///
     /// As for [`stage`](Self::stage).
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "ibv_post_srq_recv")]
     pub unsafe fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: passed on to the caller.
@@ -341,7 +336,7 @@ impl<'a, H: Hal> SharedReceiveQueue<'a, H> {
 
     /// Hands the staged requests to the card. There is no doorbell: firmware
     /// reads the counters when it needs a request.
-    #[inline(always)]
+    #[inline]
     pub fn publish(&mut self) {
         self.producers
             .publish(&self.hal, self.elements, self.requests);

@@ -39,7 +39,7 @@ impl<T: Copy> TurnCell<T> {
     /// # Safety
     ///
     /// No other thread is using the cell. `T` is aligned as a `u64` is, and has no padding.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn write(&self, new: T) {
         #[cfg(loom)]
         // SAFETY: by the caller's promise.

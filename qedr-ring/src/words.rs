@@ -3,7 +3,7 @@
 /// # Safety
 ///
 /// `to` is aligned for a `u64` and valid for writes, and `T` has no padding.
-#[inline(always)]
+#[inline]
 pub(crate) unsafe fn store<T>(to: *mut T, value: T) {
     const { assert!(size_of::<T>().is_multiple_of(size_of::<u64>())) };
     let (from, to) = ((&raw const value).cast::<u64>(), to.cast::<u64>());

@@ -188,7 +188,7 @@ impl<'a, H: Hal, T: Copy + Default> WorkQueue<'a, H, T> {
 
     /// Lets the completing half see what is staged. This precedes the doorbell,
     /// since a CQE may follow that at once.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn publish(&mut self) {
         self.shadow.publish(self.staged);
     }

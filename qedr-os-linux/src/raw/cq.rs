@@ -213,7 +213,7 @@ impl Cq {
 
     /// As [`qedr_ring::CompletionQueue::poll`]. `deliver` runs under the lock, so
     /// it must not use this queue, nor create, reset or drop a queue on it.
-    #[inline(always)]
+    #[inline]
     pub fn poll(&self, limit: usize, deliver: impl FnMut(Completion)) -> Result<usize, BadCqe> {
         self.with(
             #[inline(always)]
@@ -223,7 +223,7 @@ impl Cq {
     }
 
     /// As [`poll`](Self::poll), but the doorbell waits for [`acknowledge`](Self::acknowledge).
-    #[inline(always)]
+    #[inline]
     pub fn poll_quietly(
         &self,
         limit: usize,
@@ -238,7 +238,7 @@ impl Cq {
 
     /// As [`qedr_ring::CompletionQueue::try_next`], on the thread that owns the queue, and then
     /// the doorbell if it `rings`. After false, use another poll. `deliver` must not unwind.
-    #[inline(always)]
+    #[inline]
     #[doc(hidden)]
     pub fn try_next(&self, rings: bool, deliver: impl FnMut(Completion)) -> bool {
         self.if_owner(
@@ -326,14 +326,14 @@ impl Cq {
         self.run(&mut self.queue.lock(), action)
     }
 
-    #[inline(always)]
+    #[inline]
     fn acknowledge_and_follow(&self, queue: &mut Queue) {
         self.watch.follow(queue);
         queue.acknowledge();
     }
 
     /// Runs `action` only if that needs no real lock, and there is no news. Otherwise it gives false.
-    #[inline(always)]
+    #[inline]
     fn if_owner(&self, action: impl FnOnce(&mut Queue) -> bool) -> bool {
         self.queue.if_owner(
             #[inline(always)]

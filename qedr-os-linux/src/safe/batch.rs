@@ -18,7 +18,7 @@ trait Staging {
 macro_rules! impl_staging {
     ($($queue:ty),*) => {$(
         impl Staging for $queue {
-            #[inline(always)]
+            #[inline]
             fn publish(&mut self) {
                 Self::publish(self);
             }
@@ -47,7 +47,7 @@ impl<'a, Q: Staging> Batch<'a, Q> {
         batch
     }
 
-    #[inline(always)]
+    #[inline]
     fn publish(self) {
         let Self { queue, ledger } = &mut *ManuallyDrop::new(self);
         if let Some(queue) = queue {
@@ -126,7 +126,7 @@ impl<'a> SendBatch<'a> {
     }
 
     /// Hands the requests to the card, with one doorbell.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "ibv_wr_complete")]
     pub fn publish(self) {
         self.0.publish();
@@ -188,7 +188,7 @@ impl<'a> ReceiveBatch<'a> {
     }
 
     /// Hands the receives to the card, with one doorbell.
-    #[inline(always)]
+    #[inline]
     pub fn publish(self) {
         self.0.publish();
     }

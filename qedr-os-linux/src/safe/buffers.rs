@@ -80,7 +80,7 @@ impl Buffers {
     }
 
     /// The buffer's SGE, if there is exactly one.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn only(&self, extent: Extent) -> Option<Sge> {
         let first = self.records().next()?;
         first.next.is_none().then(|| first.sge(extent))

@@ -141,7 +141,7 @@ impl Ledger {
     }
 
     /// Counts a refusal.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn refuse(&mut self, reason: PostError, buffers: Buffers) -> (PostError, Buffers) {
         std::hint::cold_path();
         self.refused += 1;
@@ -170,7 +170,7 @@ impl Ledger {
     }
 
     /// Notes that the queue has published all that was lent.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn publish(&mut self) {
         self.published = self.next;
     }

@@ -42,7 +42,7 @@ impl OverflowWatch {
         self.source
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_at_rest(&self, completions: u64) -> bool {
         self.rest == completions
     }

@@ -136,7 +136,7 @@ impl Qp {
     }
 
     /// Posts one receive into up to four buffers, whose completion will carry `id`.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "ibv_post_recv")]
     pub fn receive(&mut self, id: u64, buffers: impl Into<Buffers>) -> Result<(), Rejected> {
         let mut batch = self.receive_batch();

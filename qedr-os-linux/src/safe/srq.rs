@@ -118,7 +118,7 @@ impl Srq {
     }
 
     /// Posts one receive into up to four buffers, whose completion will carry `id`.
-    #[inline(always)]
+    #[inline]
     #[doc(alias = "ibv_post_srq_recv")]
     pub fn receive(&mut self, id: u64, buffers: impl Into<Buffers>) -> Result<(), Rejected> {
         self.receive_all(&mut std::iter::once((id, buffers)))
@@ -126,7 +126,7 @@ impl Srq {
 
     /// Posts each id and its buffers, and tells the card once. If one is
     /// rejected, those before it are posted and those after it stay in `receives`.
-    #[inline(always)]
+    #[inline]
     pub fn receive_all(
         &mut self,
         receives: &mut impl Iterator<Item = (u64, impl Into<Buffers>)>,

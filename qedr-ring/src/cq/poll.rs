@@ -30,7 +30,7 @@ impl<'a, H: Hal, T: Table<'a>> CompletionQueue<'a, H, T> {
 
     /// Like [`poll`](Self::poll), but leaves the last doorbell to
     /// [`acknowledge`](Self::acknowledge), so that several polls can share it.
-    #[inline(always)]
+    #[inline]
     pub fn poll_quietly(
         &mut self,
         limit: usize,

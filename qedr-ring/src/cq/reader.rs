@@ -130,7 +130,7 @@ impl<H: Hal> Reader<H> {
     }
 
     /// Moves past the next entry. Only after this may its last request be freed.
-    #[inline(always)]
+    #[inline]
     pub(super) fn consume(&mut self) {
         let pauses = self.pauses_at_next();
         self.step();

@@ -56,7 +56,7 @@ impl CqWatch {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn next_of<H: Hal, T>(cq: &CompletionQueue<'_, H, T>) -> *mut u8 {
     let (entry, toggle) = cq.reader.next_entry();
     entry.map_addr(|address| address | usize::from(toggle))

@@ -187,7 +187,7 @@ impl Dpm {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn push_packet<'a, H: Hal + 'a>(
     wqe: &[Element],
     always_acknowledge: bool,

@@ -27,7 +27,7 @@ pub trait Target {
 /// # Safety
 ///
 /// `wr` is a list that `target` may be given. `bad_wr` is null or writable.
-#[inline(always)]
+#[inline]
 pub unsafe fn post_list<T: Target>(
     target: Option<T>,
     mut wr: *mut T::Request,

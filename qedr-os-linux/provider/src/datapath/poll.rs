@@ -80,7 +80,7 @@ unsafe extern "C" fn poll_locked(cq: &Cq, limit: c_int, out: *mut ibv_wc) -> c_i
 /// # Safety
 ///
 /// `out` has room for `limit` completions.
-#[inline(always)]
+#[inline]
 unsafe fn poll_ring(ring: &raw::Cq, limit: usize, mut out: *mut ibv_wc) -> Result<usize, BadCqe> {
     ring.poll(
         limit,

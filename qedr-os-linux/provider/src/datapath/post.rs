@@ -21,13 +21,13 @@ impl Target for Sender<'_> {
     type Request = ibv_send_wr;
     const WHAT: &'static str = "send";
 
-    #[inline(always)]
+    #[inline]
     unsafe fn stage(&mut self, wr: *const ibv_send_wr) -> Result<(), Refusal> {
         // SAFETY: by the caller's promise.
         unsafe { send_wr::stage(&mut self.queue, wr, self.is_xrc) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn publish(&mut self) {
         self.queue.publish();
     }

@@ -20,7 +20,7 @@ macro_rules! receiver {
             type Request = ibv_recv_wr;
             const WHAT: &'static str = "receive";
 
-            #[inline(always)]
+            #[inline]
             unsafe fn stage(&mut self, wr: *const ibv_recv_wr) -> Result<(), Refusal> {
                 // SAFETY: by the caller's promise.
                 unsafe {
@@ -33,7 +33,7 @@ macro_rules! receiver {
                 }
             }
 
-            #[inline(always)]
+            #[inline]
             fn publish(&mut self) {
                 <$queue>::publish(self);
             }

@@ -59,7 +59,7 @@ type Stager = unsafe fn(&mut SendQueue, *const ibv_send_wr, bool) -> bool;
 /// # Safety
 ///
 /// `wr` is a request, whose buffers the program leaves to the card until it completes.
-#[inline(always)]
+#[inline]
 pub unsafe fn stage(
     queue: &mut SendQueue,
     wr: *const ibv_send_wr,
@@ -180,7 +180,7 @@ pub unsafe fn request_of(
 /// # Safety
 ///
 /// `wr` is a request, with the fields that `opcode` uses.
-#[inline(always)]
+#[inline]
 unsafe fn operation_of(opcode: u32, wr: *const ibv_send_wr) -> Result<Operation, Refusal> {
     // SAFETY: each arm reads only the fields of its opcode.
     unsafe {

@@ -75,7 +75,6 @@ impl Cq {
         let (spent, failures) = (&mut self.spent, &mut self.failures);
         let count = self.handle.raw.poll(
             limit,
-            #[inline(always)]
             // SAFETY: the poll is giving it, under the lock, and gives no more than there is room for.
             move |raw| unsafe {
                 next.write(redeem(&raw, spent, failures));
@@ -104,7 +103,7 @@ impl Cq {
         Ok(count)
     }
 
-    #[inline(always)]
+    #[inline]
     fn found_nothing(&mut self) -> Result<(), BadCqe> {
         if self.overflow.is_at_rest(self.completions) {
             return Ok(());
@@ -112,7 +111,7 @@ impl Cq {
         self.look_for_overflow(false)
     }
 
-    #[inline(always)]
+    #[inline]
     fn end_poll(&mut self, count: usize) {
         self.completions += count as u64;
         if self.is_armed || !self.spent.is_empty() {

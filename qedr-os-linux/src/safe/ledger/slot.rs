@@ -65,7 +65,7 @@ impl Slot {
     /// # Safety
     ///
     /// As for [`empty`](Self::empty).
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn empty_send(&self, spent: &mut Buffers) -> Loan {
         // SAFETY: the slot is the caller's until `empty` gives it up. `take` would write a `None` too.
         let hold = self
