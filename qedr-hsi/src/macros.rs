@@ -98,7 +98,7 @@ macro_rules! codes {
 }
 
 /// `value` cut to `bits` bits, and moved to `offset`.
-#[inline(always)]
+#[inline]
 pub(crate) const fn field(value: u32, offset: usize, bits: usize) -> u32 {
     (value & (u32::MAX >> (u32::BITS as usize - bits))) << offset
 }

@@ -27,7 +27,7 @@ pub unsafe trait Platform: Clone {
     /// # Safety
     ///
     /// `word` is aligned, and lies in a doorbell page.
-    #[inline(always)]
+    #[inline]
     unsafe fn store32(&self, word: NonNull<u32>, value: u32) {
         // SAFETY: by the caller's promise.
         unsafe { VolatilePtr::new(word) }.write(value);
@@ -38,7 +38,7 @@ pub unsafe trait Platform: Clone {
     /// # Safety
     ///
     /// As for [`store32`](Self::store32).
-    #[inline(always)]
+    #[inline]
     unsafe fn store64(&self, word: NonNull<u64>, value: u64) {
         // SAFETY: by the caller's promise.
         unsafe { VolatilePtr::new(word) }.write(value);
@@ -56,7 +56,7 @@ pub unsafe trait Platform: Clone {
     /// # Safety
     ///
     /// The bytes lie in live DMA pages.
-    #[inline(always)]
+    #[inline]
     unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         #[expect(deprecated, reason = "an implementer may have only that hook")]
         self.clean(start, length);
@@ -67,7 +67,7 @@ pub unsafe trait Platform: Clone {
     /// # Safety
     ///
     /// The bytes lie in live DMA pages, and none of the lines is dirty.
-    #[inline(always)]
+    #[inline]
     unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
         #[expect(deprecated, reason = "an implementer may have only that hook")]
         self.invalidate(start, length);
@@ -75,7 +75,7 @@ pub unsafe trait Platform: Clone {
 
     /// What [`clean_cache`](Self::clean_cache) does by default.
     #[deprecated(note = "implement and call `clean_cache`; a platform that has it may ignore this")]
-    #[inline(always)]
+    #[inline]
     fn clean(&self, start: NonNull<u8>, length: usize) {
         let _ = (start, length);
     }
@@ -84,7 +84,7 @@ pub unsafe trait Platform: Clone {
     #[deprecated(
         note = "implement and call `invalidate_cache`; a platform that has it may ignore this"
     )]
-    #[inline(always)]
+    #[inline]
     fn invalidate(&self, start: NonNull<u8>, length: usize) {
         let _ = (start, length);
     }
@@ -167,7 +167,7 @@ unsafe impl<P: Platform> Hal for Bar<P> {
         PAGE_SIZE
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store32(&self, offset: u32, value: u32) {
         // SAFETY: the caller keeps the word aligned and inside the page, which is mapped.
         unsafe {
@@ -176,7 +176,7 @@ unsafe impl<P: Platform> Hal for Bar<P> {
         };
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store64(&self, offset: u32, value: u64) {
         // SAFETY: as for `store32`.
         unsafe {
@@ -189,13 +189,13 @@ unsafe impl<P: Platform> Hal for Bar<P> {
         self.platform.cache_line_size()
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         // SAFETY: the caller keeps the bytes inside a ring.
         unsafe { self.platform.clean_cache(start, length) };
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
         // SAFETY: the caller keeps the bytes inside a ring, and has cleaned what it wrote.
         unsafe { self.platform.invalidate_cache(start, length) };

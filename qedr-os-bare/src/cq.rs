@@ -255,7 +255,7 @@ impl<'a, C: ControlPlane> Cq<'a, C> {
 
     /// Until it knows of the notification, the queue asks for one in every doorbell.
     /// It is told once, or an old notification would end the arm at a later CQE.
-    #[inline(always)]
+    #[inline]
     fn note_notification(&mut self) {
         if self.signal.take_unseen() {
             self.queue.event_arrived();

@@ -44,13 +44,13 @@ pub(crate) struct Signal {
 unsafe impl Sync for Signal {}
 
 impl Signal {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_raised(&self) -> bool {
         self.state.load(SeqCst) & RAISED != 0
     }
 
     /// Whether a notification has come since this was last asked.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take_unseen(&self) -> bool {
         self.state.load(SeqCst) & UNSEEN != 0 && self.state.fetch_and(!UNSEEN, SeqCst) & UNSEEN != 0
     }

@@ -116,7 +116,7 @@ pub struct Finished {
 }
 
 impl Request {
-    #[inline(always)]
+    #[inline]
     fn operation(&self) -> Outcome<Operation> {
         let remote = Remote {
             address: self.remote_address,
@@ -148,7 +148,7 @@ impl Request {
     /// # Safety
     ///
     /// The request's pointers are valid.
-    #[inline(always)]
+    #[inline]
     unsafe fn request(&self) -> Outcome<SendRequest<'_>> {
         // SAFETY: by the caller's promise.
         let payload = unsafe {
@@ -167,7 +167,7 @@ impl Request {
 }
 
 impl From<Completion> for Finished {
-    #[inline(always)]
+    #[inline]
     fn from(completion: Completion) -> Self {
         let (flags, immediate_or_key) = match (completion.immediate(), completion.invalidated_key())
         {
@@ -194,7 +194,7 @@ impl From<Completion> for Finished {
 }
 
 /// Returns the count that `run` has reached, and tells `why` what stopped it.
-#[inline(always)]
+#[inline]
 fn burst(why: Option<&mut MaybeUninit<Status>>, run: impl FnOnce(&mut usize) -> Outcome) -> usize {
     let mut done = 0;
     let status = status(|| run(&mut done));
@@ -205,7 +205,7 @@ fn burst(why: Option<&mut MaybeUninit<Status>>, run: impl FnOnce(&mut usize) -> 
 }
 
 /// Counts the requests that `stage` takes, up to the first that it refuses.
-#[inline(always)]
+#[inline]
 fn stage_each<T>(
     requests: &[T],
     done: &mut usize,

@@ -179,7 +179,7 @@ pub(super) use call;
 unsafe impl Platform for Binding {
     const HAS_WIDE_STORE: bool = true;
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store32(&self, word: NonNull<u32>, value: u32) {
         if call!(self.store32(word, value)).is_none() {
             // SAFETY: passed on to the caller.
@@ -187,7 +187,7 @@ unsafe impl Platform for Binding {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store64(&self, word: NonNull<u64>, value: u64) {
         if call!(self.store64(word, value)).is_none() {
             // SAFETY: passed on to the caller.
@@ -201,12 +201,12 @@ unsafe impl Platform for Binding {
         if is_coherent { 1 } else { LONGEST_LINE }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn clean_cache(&self, start: NonNull<u8>, length: usize) {
         call!(self.clean(start, length));
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn invalidate_cache(&self, start: NonNull<u8>, length: usize) {
         call!(self.invalidate(start, length));
     }

@@ -28,7 +28,7 @@ impl<T> Borrower<T> {
 impl<T> Deref for Borrower<T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: `new` initialised it.
         unsafe { self.0.assume_init_ref() }
@@ -36,7 +36,7 @@ impl<T> Deref for Borrower<T> {
 }
 
 impl<T> DerefMut for Borrower<T> {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as for `deref`.
         unsafe { self.0.assume_init_mut() }

@@ -11,7 +11,7 @@ const WORD: usize = size_of::<usize>();
 
 /// Gives `step` the offset of each access to `length` bytes of `shared`, and whether
 /// it is an aligned word rather than a byte.
-#[inline(always)]
+#[inline]
 fn for_each_access(shared: NonNull<u8>, length: usize, mut step: impl FnMut(usize, bool)) {
     let head = (shared.addr().get().wrapping_neg() % WORD).min(length);
     let words = length.wrapping_sub(head) / WORD;
