@@ -43,23 +43,11 @@ struct Record {
     file: u64,
     word: &'static AtomicU64,
     last: Option<Doorbell>,
-    /// A CQ's doorbell that has been left to settle, and when it was first seen.
-    seen: Option<(u64, Instant)>,
 }
 
 impl Record {
     fn is_rung(&self) -> bool {
         self.word.load(Ordering::Relaxed) != empty(self.queue)
-    }
-
-    /// When the card may take the doorbell that has been rung.
-    fn due(&mut self, now: Instant) -> Instant {
-        let Queue::Completion(_) = self.queue else {
-            return now;
-        };
-        let value = self.word.load(Ordering::Relaxed);
-        self.seen.take_if(|(seen, _)| *seen != value);
-        self.seen.get_or_insert((value, now)).1 + SETTLING_TIME
     }
 
     fn take(&mut self) -> Option<Doorbell> {
@@ -68,7 +56,6 @@ impl Record {
             return None;
         }
         let value = self.word.swap(empty(self.queue), Ordering::Acquire);
-        self.seen = None;
         self.last = Some(match self.queue {
             Queue::Send(_) => Doorbell::Send(u32::from_le(value as u32)),
             Queue::Receive(_) => Doorbell::Receive(u32::from_le(value as u32)),
@@ -89,8 +76,8 @@ pub struct Records {
     free: VecDeque<u64>,
     /// The queues whose doorbells the last look found, and that have yet to be taken.
     rung: VecDeque<Queue>,
-    /// Whether the last look left one to settle.
-    is_settling: bool,
+    /// The CQs' doorbells that have been seen and not taken, and when each was first seen.
+    settling: HashMap<Queue, (u64, Instant)>,
     last_look: Instant,
     backoff: u32,
 }
@@ -127,7 +114,7 @@ impl Records {
             offsets: HashMap::new(),
             free,
             rung: VecDeque::new(),
-            is_settling: false,
+            settling: HashMap::new(),
             last_look: Instant::now(),
             backoff: 1,
         })
@@ -146,7 +133,6 @@ impl Records {
                 file,
                 word,
                 last: None,
-                seen: None,
             },
         );
         Ok(offset)
@@ -155,6 +141,7 @@ impl Records {
     pub fn remove(&mut self, queue: Queue) {
         if let Some(offset) = self.offsets.remove(&queue) {
             self.records.remove(&offset);
+            self.settling.remove(&queue);
             self.free.push_back(offset);
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // At worst the page stays allocated.
@@ -184,6 +171,7 @@ impl Records {
 
     /// The doorbell that a queue has rung since the last look.
     pub fn take(&mut self, queue: Queue) -> Option<Doorbell> {
+        self.settling.remove(&queue);
         self.record(queue)?.take()
     }
 
@@ -211,22 +199,26 @@ impl Records {
     }
 
     fn look(&mut self, now: Instant) {
-        self.is_settling = false;
-        for record in self.records.values_mut().filter(|record| record.is_rung()) {
-            match record.due(now) <= now {
-                true => self.rung.push_back(record.queue),
-                false => self.is_settling = true,
+        self.backoff = MAX_BACKOFF.min(self.backoff + 1);
+        for record in self.records.values().filter(|record| record.is_rung()) {
+            self.backoff = 1;
+            if let Queue::Completion(_) = record.queue {
+                let value = record.word.load(Ordering::Relaxed);
+                let (seen, since) = self.settling.entry(record.queue).or_insert((value, now));
+                if *seen != value {
+                    (*seen, *since) = (value, now);
+                }
+                if now < *since + SETTLING_TIME {
+                    continue;
+                }
             }
+            self.rung.push_back(record.queue);
         }
-        self.backoff = match self.rung.is_empty() && !self.is_settling {
-            true => MAX_BACKOFF.min(self.backoff + 1),
-            false => 1,
-        };
     }
 
     /// Whether a doorbell is waiting for a later look.
     pub fn is_settling(&self) -> bool {
-        self.is_settling
+        !self.settling.is_empty()
     }
 
     /// The last doorbell of every queue.
