@@ -112,7 +112,7 @@ def main() -> int:
         parser.error(f"no check has '{options.only}' in its name")
     failed = [check[0] for check in chosen if not passes(*check)]
     if options.short and failed:
-        # perftest and rping have races of their own, which a busy machine can make them lose.
+        # perftest has a race of its own, which a busy machine can make it lose.
         print("Trying once more:", *failed, sep="\n    ", flush=True)
         failed = [check[0] for check in chosen if check[0] in failed and not passes(*check)]
     print(f"{len(chosen) - len(failed)} of {len(chosen)} checks pass", *failed, sep="\nfailed: ")
