@@ -99,7 +99,7 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
         } = device;
         cqs.iter().try_for_each(|cq| device.check_owns(cq.device))?;
         let shape = SrqShape::new(settings.depth, settings.sges)?;
-        let holdings = Holdings {
+        let mut holdings = Holdings {
             memory: QueueMemory::new(arena, platform, shape.pages(), shape.shadow_words(), || 0)?,
             producers: DmaPages::new(arena, platform, 1, 1)?,
             seats: arena.place(cqs.len(), || None)?,
@@ -115,16 +115,18 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
             xrc_domain,
             cq,
         };
-        // SAFETY: from here on the pages are freed only after `destroy_srq` has succeeded.
-        let number = unsafe { control.create_srq(&command) }.map_err(failed("create_srq"))?;
+        let created = Self::reserve(&mut holdings.seats, cqs).and_then(|first| {
+            // SAFETY: from here on the pages are freed only after `destroy_srq` has succeeded.
+            let number = unsafe { control.create_srq(&command) }.map_err(failed("create_srq"))?;
+            Ok((first, number))
+        });
+        let (first, number) = created.inspect_err(|_| Seat::leave(&mut holdings.seats, cqs))?;
+        let identity = match command.xrc {
+            true => SrqIdentity::xrc(first, number),
+            false => SrqIdentity::basic(device.next_serial()),
+        };
         let mut holdings = ManuallyDrop::new(holdings);
-        match Self::attach(
-            device,
-            &mut holdings,
-            shape,
-            command.xrc.then_some(number),
-            cqs,
-        ) {
+        match Self::attach(device, &holdings, shape, identity, cqs) {
             Ok(queue) => {
                 log!(debug, "created SRQ {}: {:?}", number, command);
                 Ok(Self {
@@ -146,34 +148,33 @@ impl<'a, C: ControlPlane> Srq<'a, C> {
         }
     }
 
+    /// Takes a seat on each of `cqs`, and returns the first. It comes before the card's
+    /// command, since the card may refuse to undo that.
+    fn reserve(
+        seats: &mut [Option<Seat<'a>>],
+        cqs: &mut [&mut Cq<'a, C>],
+    ) -> Result<SeatId, Error<C::Error>> {
+        for (seat, cq) in seats.iter_mut().zip(cqs) {
+            *seat = Some(cq.reserve()?);
+        }
+        Ok(seats.iter().flatten().next().ok_or(Error::WrongCq)?.id)
+    }
+
     /// Makes the posting half, and seats a completing half on each of `cqs`.
     fn attach(
         device: &Device<'_, C>,
-        holdings: &mut Holdings<'a>,
+        holdings: &Holdings<'a>,
         shape: SrqShape,
-        xrc_number: Option<u16>,
+        identity: SrqIdentity,
         cqs: &mut [&mut Cq<'a, C>],
     ) -> Result<SharedReceiveQueue<'static, C::Hal>, Error<C::Error>> {
-        for (seat, cq) in holdings.seats.iter_mut().zip(cqs.iter_mut()) {
-            *seat = Some(cq.reserve()?);
-        }
-        let mut ids = holdings
-            .seats
-            .iter()
-            .flatten()
-            .map(|seat| seat.id)
-            .peekable();
-        let identity = match (ids.peek().ok_or(Error::WrongCq)?, xrc_number) {
-            (&id, Some(number)) => SrqIdentity::xrc(id, number),
-            (_, None) => SrqIdentity::basic(device.next_serial()),
-        };
         // SAFETY: the holdings are freed only with the posting half, and after the seats are left.
         let ((pages, shadow), producers) =
             unsafe { (holdings.memory.lend(), holdings.producers.lend()) };
         let hal = device.hal.clone();
         let mut queue = SharedReceiveQueue::new(hal, pages, producers, shadow, shape, identity)?;
-        for (id, cq) in ids.zip(cqs) {
-            cq.queue.attach_srq(id, queue.completer())?;
+        for (seat, cq) in holdings.seats.iter().flatten().zip(cqs) {
+            cq.queue.attach_srq(seat.id, queue.completer())?;
         }
         Ok(queue)
     }

@@ -77,6 +77,8 @@ fn a_refused_command_leaves_nothing_behind() -> Outcome {
 
     let before = holdings(host);
     let full = Some(Error::Setup(SetupError::TableFull));
+    // A full table must show before the card has anything to undo, which it might refuse.
+    host.refuse_command(1);
     assert_eq!(device.create_qp(&settings, &mut cq, None).err(), full);
     assert_eq!(
         device
@@ -85,6 +87,7 @@ fn a_refused_command_leaves_nothing_behind() -> Outcome {
         full
     );
     assert_eq!(holdings(host), before);
+    host.refuse_command(u32::MAX);
     qp.destroy(&mut [&mut cq])?;
     Ok(srq.destroy(&mut [&mut cq])?)
 }
