@@ -13,8 +13,8 @@ impl<C: ControlPlane> Qp<'_, C> {
     ///
     /// The core driver destroys no live connection, so it goes to the error state
     /// first. If the step after that is refused, it comes back flushed, and the core
-    /// driver has [forgotten](Error::Forgotten) it. A second `destroy` then succeeds with no
-    /// command, and leaves the rings to the card for good.
+    /// driver has [forgotten](Error::Forgotten) it. It then has no queues to post to. A
+    /// second `destroy` succeeds with no command, and leaves the rings to the card for good.
     #[doc(alias = "ibv_destroy_qp")]
     pub fn destroy(mut self, cqs: &mut [&mut Cq<'_, C>]) -> Result<(), Refused<Self, C::Error>> {
         if let Err(error) = self.take_from_card(cqs) {
@@ -50,6 +50,10 @@ impl<C: ControlPlane> Qp<'_, C> {
         let destroyed = self.device.control.destroy_qp(self.ids);
         // Ref: qed `qed_rdma_destroy_qp`.
         self.is_forgotten = destroyed.is_err();
+        if self.is_forgotten {
+            // Its doorbells may soon be another queue pair's.
+            (self.queues.send, self.queues.receive) = (None, None);
+        }
         destroyed.map_err(failed("destroy_qp"))
     }
 

@@ -2,7 +2,7 @@
 
 use qedr_model::Faults;
 use qedr_os_bare::control::QpIds;
-use qedr_os_bare::ring::{Dpm, Operation, Payload, QpState, SendRequest};
+use qedr_os_bare::ring::{Dpm, Operation, Payload, PostError, QpState, SendRequest};
 use qedr_os_bare::{Connection, ControlPlane, CqSettings, Error, QpSettings};
 use qedr_testbed::{Endpoint, Host, Testbed};
 
@@ -76,6 +76,11 @@ fn a_failed_destroy_is_not_sent_again_and_keeps_the_rings() -> Outcome {
     end.qp = refused.object;
     assert_eq!(end.qp.state(), Err(Error::Forgotten));
     assert_eq!(end.qp.set_state(QpState::Error), Err(Error::Forgotten));
+    let send = SendRequest::new(1, Operation::send(), Payload::Sges(&[]));
+    // SAFETY: neither has a buffer.
+    let posts = unsafe { [end.qp.post_send(&send), end.qp.post_receive(2, &[])] };
+    assert_eq!(posts, [Err(PostError::NoSuchQueue); 2]);
+    testbed.run()?;
     end.qp.destroy(&mut [&mut end.cq])?;
     assert_eq!(host.arena().usage().pages, pages);
     Ok(end.cq.destroy()?)
