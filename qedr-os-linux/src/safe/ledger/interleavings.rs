@@ -7,8 +7,12 @@ use super::slot::{redeem_sends, slot_at};
 use super::*;
 
 /// Lends a request, and returns the id that the queue was given, unless its slot is full.
-/// Only request 2 follows an unsignaled one.
+/// It counts as following an unsignaled one, so its poller looks at the slots before it.
 fn lend(ledger: &mut Ledger, id: u64) -> Option<u64> {
+    lend_as(ledger, id, true)
+}
+
+fn lend_as(ledger: &mut Ledger, id: u64, follows_unsignaled: bool) -> Option<u64> {
     let mut staged = None;
     let stage = |raw_id, _: &[Sge]| {
         staged = Some(raw_id);
@@ -18,7 +22,7 @@ fn lend(ledger: &mut Ledger, id: u64) -> Option<u64> {
         id,
         Buffers::default(),
         (Extent::Length, None),
-        id == 2,
+        follows_unsignaled,
         stage,
     );
     staged
@@ -54,6 +58,17 @@ fn slots_are_refilled_while_the_poller_gathers_unsignaled_requests() {
         // The poller has not taken either of these for an earlier request.
         assert_eq!(lend(&mut ledger, 5), None);
         assert_eq!(later.map(finish_send), [3, 4]);
+    });
+}
+
+#[test]
+fn a_plain_requests_slot_is_refilled_only_once_the_poller_has_emptied_it() {
+    loom::model(|| {
+        let mut ledger = Ledger::ordered(1);
+        let plain = lend_as(&mut ledger, 1, false).unwrap();
+        let poller = thread::spawn(move || finish_send(plain));
+        let next = lend_when_free(&mut ledger, 2);
+        assert_eq!([poller.join().unwrap(), finish_send(next)], [1, 2]);
     });
 }
 
