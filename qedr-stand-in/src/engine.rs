@@ -117,13 +117,14 @@ impl Kernel {
             SHORTEST_NAP
         } else {
             let idle = self.last_activity.elapsed();
-            let by_idleness = idle.min(USUAL_NAP).max(idle / IDLE_TIME_PER_NAP);
             let records = &self.card.bus().records;
-            let longest = match records.is_settling() {
-                true => USUAL_NAP,
-                false => LONGEST_NAP,
+            let usual = idle.min(USUAL_NAP);
+            let by_idleness = match records.is_settling() {
+                true => usual,
+                false => usual.max(idle / IDLE_TIME_PER_NAP),
             };
-            (by_idleness.min(longest).max(records.pause())).clamp(SHORTEST_NAP, LONGEST_NAP)
+            let by_cost = records.pause();
+            by_idleness.max(by_cost).clamp(SHORTEST_NAP, LONGEST_NAP)
         };
         let nap = (!self.files.is_empty()).then_some(nap);
         nap.into_iter().chain(self.time_to_deadline()).min()
